@@ -1,0 +1,3 @@
+from cosem_bench.cli.app import main
+
+main()

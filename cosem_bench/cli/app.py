@@ -1,0 +1,44 @@
+"""The `cosem-bench` program. Commands import their workflow when called, so that help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from cosem_bench import __version__
+from cosem_bench.cli.console import BAD_INPUT, say
+from cosem_bench.errors import InputError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    epilog="Exit codes: 0 passed; 1 a gate or budget failed; 2 bad input or a missing requirement; "
+    "3 ran, but unchecked or with too little evidence.",
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Take Co-SemDepth to checked, timed engines, and choose the one to fly."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="cosem-bench")
+    except InputError as error:
+        say(f"Error: {error}")
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        say(f"Error: {error}. Check the path, its permissions and the free space, then try again.")
+        sys.exit(BAD_INPUT)

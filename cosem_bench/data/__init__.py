@@ -1,0 +1,1 @@
+"""Frames and flights: dataset readers, cameras, motion and synthetic scenes."""

@@ -1,0 +1,1 @@
+"""The manifest and result schemas, read and written."""

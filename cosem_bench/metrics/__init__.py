@@ -1,0 +1,1 @@
+"""Accuracy and parity from arrays, streaming, and the gate."""

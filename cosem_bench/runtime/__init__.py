@@ -1,0 +1,1 @@
+"""Runners behind one protocol, `Pipeline`, timing and telemetry."""
