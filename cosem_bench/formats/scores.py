@@ -16,6 +16,7 @@ class DataInfo(Record):
     scoring_size: Size
     max_depth_m: float
     class_names: list[str] | None = None
+    thin_first: list[str] = []  # class names to list first, the thinnest leading
     rate_hz: float | None = None
 
 
@@ -54,6 +55,7 @@ class Accuracy(Record):
     iou_by_class: dict[str, float] | None = None
     abs_rel_by_class: dict[str, float] | None = None  # the thinnest classes first
     pixels_by_class: dict[str, int] | None = None
+    frames_by_class: dict[str, int] | None = None  # frames in which the class has true depth
     too_far_pct_by_class: dict[str, float] | None = None  # put more than 25% too far
     by_range_m: list[Bin] | None = None
     by_baseline_m: list[Bin] | None = None
