@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cosem_bench import __version__
+from cosem_bench.cli.build import build
 from cosem_bench.cli.console import BAD_INPUT, say
 from cosem_bench.errors import InputError
 
@@ -31,6 +32,9 @@ def _program(
     ] = False,
 ) -> None:
     """Take Co-SemDepth to checked, timed engines, and choose the one to fly."""
+
+
+app.command()(build)
 
 
 def main() -> None:
