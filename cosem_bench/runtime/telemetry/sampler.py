@@ -135,7 +135,7 @@ def _around(readings: _Timed, start_s: float, end_s: float) -> _Timed:
 
 
 def _mean_power_w(readings: _Timed, start_s: float, end_s: float) -> float | None:
-    """By the trapezoid rule. The nearest reading is held out to each end, since beyond it the load differs."""
+    """By the trapezoid rule. The first and last readings are held to the ends: outside, the load differs."""
     inside = _between(readings, start_s, end_s)
     known = [(time_s, reading.power_w) for time_s, reading in inside if reading.power_w is not None]
     if end_s - start_s < MIN_POWER_WINDOW_S or len(known) < max(2, MIN_READABLE * len(inside)):
