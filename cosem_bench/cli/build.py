@@ -35,9 +35,7 @@ def build(
     chosen = next((record for record in records if record.graph == "fp16.onnx"), records[0])
     command = f"cosem-bench run --engine {shlex.quote(str(folder / plan_name(chosen.graph)))}"
     if chosen.gpu is None and chosen.builder == "tensorrt_rtx":
-        say(
-            f"No GPU was found. These plans need an RTX card of compute capability {chosen.compute_capability}."
-        )
+        say(f"No GPU was found, so these are for RTX cards of capability {chosen.compute_capability}.")
     say(f"A plan is unchecked until it has run. Next: {command}{' --allow-failed' if allow_failed else ''}")
 
 

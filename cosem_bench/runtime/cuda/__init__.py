@@ -1,4 +1,4 @@
-"""CUDA from Python, with no knowledge of TensorRT: one small interface, two bindings and an executor."""
+"""CUDA from Python, with no knowledge of TensorRT: one small interface, its bindings and an executor."""
 
 from cosem_bench.errors import InputError, MissingRequirement
 from cosem_bench.runtime.cuda.device import CudaError, Device, Gpu

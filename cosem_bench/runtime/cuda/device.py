@@ -1,4 +1,4 @@
-"""What the executor needs of CUDA. cuda-bindings and PyCUDA each provide it."""
+"""What the executor needs of CUDA. cuda-bindings, PyCUDA and PyTorch each provide it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from cosem_bench.errors import InputError, MissingRequirement
+
+CudaApi = Literal["cuda-bindings", "pycuda"]
 
 
 class CudaError(InputError):
@@ -33,7 +35,7 @@ class Device(Protocol):
     Every method but `close` is called inside `current()`. Copies, `zero` and `record` only queue work.
     """
 
-    api: Literal["cuda-bindings", "pycuda"]
+    api: CudaApi | None  # None when PyTorch calls CUDA
     gpu: Gpu
     stream: int
 

@@ -9,20 +9,20 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from cosem_bench.errors import require
-from cosem_bench.runtime.cuda.device import CudaError, Gpu, NoGpu
+from cosem_bench.runtime.cuda.device import CudaApi, CudaError, Gpu, NoGpu
 
 
 class BindingsDevice:
-    api: Literal["cuda-bindings", "pycuda"] = "cuda-bindings"
+    api: CudaApi | None = "cuda-bindings"
 
     def __init__(self) -> None:
         self._cu = cu = require("cuda.bindings.driver", "jetson")
-        self._capturing = False
+        self._capturing = self._closed = False
         try:
             (status,) = cu.cuInit(0)
         except RuntimeError as error:  # the driver's library is absent
@@ -31,14 +31,12 @@ class BindingsDevice:
             raise NoGpu(status.name)
         self._device = _call(cu.cuDeviceGet, 0)
         self.gpu = self._describe()
+        # Kept for the life of the process, as CUDA's runtime keeps it: pinned arrays may outlive `close`.
+        self._context = _call(cu.cuDevicePrimaryCtxRetain, self._device)
+        with self.current():
+            self._stream = _call(cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._owned = ExitStack()
-        with ExitStack() as on_error:
-            self._context = _call(cu.cuDevicePrimaryCtxRetain, self._device)
-            on_error.callback(cu.cuDevicePrimaryCtxRelease, self._device)
-            with self.current():
-                self._stream = _call(cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
-            self._owned.callback(cu.cuStreamDestroy, self._stream)
-            self._retained: ExitStack | None = on_error.pop_all()
+        self._owned.callback(cu.cuStreamDestroy, self._stream)
         self.stream = int(self._stream)
 
     def _describe(self) -> Gpu:
@@ -69,10 +67,8 @@ class BindingsDevice:
 
     def allocate_pinned(self, size_bytes: int) -> np.ndarray:
         address = int(_call(self._cu.cuMemHostAlloc, size_bytes, 0))
-        # The memory dies with its context, so it holds the context for as long as an array views it.
-        context = _call(self._cu.cuDevicePrimaryCtxRetain, self._device)
         memory = (ctypes.c_ubyte * size_bytes).from_address(address)
-        weakref.finalize(memory, _free_pinned, self._cu, self._device, context, address).atexit = False
+        weakref.finalize(memory, _free_pinned, self._cu, self._context, address).atexit = False
         return np.frombuffer(memory, np.uint8)
 
     def upload(self, address: int, pinned: np.ndarray) -> None:
@@ -128,14 +124,13 @@ class BindingsDevice:
         return lambda: _call(cu.cuGraphLaunch, executable, self._stream)
 
     def close(self) -> None:
-        """Statuses are ignored here: after a fault every call fails, and the first error is the one to show."""
-        retained, self._retained = self._retained, None
-        if retained is not None:
-            with retained:
-                self._cu.cuCtxPushCurrent(self._context)
-                self._cu.cuStreamSynchronize(self._stream)
-                self._owned.close()
-                self._cu.cuCtxPopCurrent()
+        """Statuses are ignored: after a fault every call fails, and the first error is the one to show."""
+        if not self._closed:
+            self._closed = True
+            self._cu.cuCtxPushCurrent(self._context)
+            self._cu.cuStreamSynchronize(self._stream)
+            self._owned.close()
+            self._cu.cuCtxPopCurrent()
 
 
 def _call(function: Callable[..., tuple], *arguments: Any) -> Any:
@@ -146,8 +141,7 @@ def _call(function: Callable[..., tuple], *arguments: Any) -> Any:
     return values[0] if values else None
 
 
-def _free_pinned(cu: ModuleType, device: Any, context: Any, address: int) -> None:
+def _free_pinned(cu: ModuleType, context: Any, address: int) -> None:
     cu.cuCtxPushCurrent(context)
     cu.cuMemFreeHost(address)
     cu.cuCtxPopCurrent()
-    cu.cuDevicePrimaryCtxRelease(device)

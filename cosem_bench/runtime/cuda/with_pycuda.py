@@ -2,26 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from functools import cache
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from cosem_bench.errors import require
-from cosem_bench.runtime.cuda.device import CudaError, Gpu, NoGpu
+from cosem_bench.runtime.cuda.device import CudaApi, CudaError, Gpu, NoGpu
 
 _STREAM_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, which PyCUDA does not name
 
 
 class PyCudaDevice:
-    api: Literal["cuda-bindings", "pycuda"] = "pycuda"
+    api: CudaApi | None = "pycuda"
 
     def __init__(self) -> None:
         self._cuda = cuda = require("pycuda.driver", "pycuda")
         try:
             cuda.init()
             device = cuda.Device(0)
-            # Not `pycuda.autoinit`: its context is a second one, in which TensorRT's handles are invalid.
-            self._context = device.retain_primary_context()
+            self._context = _primary_context(cuda)
         except cuda.Error as error:
             raise NoGpu(error) from error
         major, minor = device.compute_capability()
@@ -80,12 +81,19 @@ class PyCudaDevice:
         return None
 
     def close(self) -> None:
-        """PyCUDA frees an object, the context included, with its last reference."""
-        if self._context is None:
-            return
-        with suppress(CudaError), self.current():
-            try:
-                self._stream.synchronize()
-            finally:
-                self._allocations, self._events, self._stream = [], [], None
-        self._context = None
+        """PyCUDA frees an object with its last reference."""
+        if self._stream is not None:
+            with suppress(CudaError), self.current():
+                try:
+                    self._stream.synchronize()
+                finally:
+                    self._allocations, self._events, self._stream = [], [], None
+
+
+@cache
+def _primary_context(cuda: ModuleType) -> Any:
+    """Not `pycuda.autoinit`'s, which is a second context, where TensorRT's handles are invalid.
+
+    It is kept for the life of the process, because PyCUDA leaves a released one current.
+    """
+    return cuda.Device(0).retain_primary_context()
