@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple, Protocol
 
-import cv2
 import numpy as np
 
 TOO_FAR = 1.25
@@ -44,4 +43,7 @@ def resized(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Nearest neighbour with half-pixel centres, to a width and height."""
     if array.shape[1::-1] == tuple(size):
         return array
-    return cv2.resize(array, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    # In integers: OpenCV's fixed point takes the other pixel where a centre falls on an edge.
+    for axis, new in (1, size[0]), (0, size[1]):
+        array = array.take(np.arange(1, 2 * new, 2) * array.shape[axis] // (2 * new), axis)
+    return array

@@ -258,6 +258,14 @@ def combined(parities: Sequence[Parity]) -> Parity:
     )
 
 
+def with_non_finite(parity: Parity, frames: int) -> Parity:
+    """The verdict once non-finite frames outside the gate's own are counted against it."""
+    if not frames:
+        return parity
+    check = Check(limit="finite", status="failed", bound=LIMITS[parity.precision]["finite"], value=frames)
+    return parity.model_copy(update={"passed": False, "checks": [*parity.checks, check]})
+
+
 def _clipped(depth_m: np.ndarray) -> np.ndarray:
     depth_m = np.asarray(depth_m, np.float32)
     return depth_m.reshape(-1, depth_m.shape[-1]).clip(*DEPTH_RANGE_M)
