@@ -8,6 +8,8 @@ import typer
 from cosem_bench import __version__
 from cosem_bench.cli.build import build
 from cosem_bench.cli.console import BAD_INPUT, say
+from cosem_bench.cli.report import report
+from cosem_bench.cli.doctor import doctor
 from cosem_bench.errors import InputError
 
 app = typer.Typer(
@@ -35,6 +37,8 @@ def _program(
 
 
 app.command()(build)
+app.command()(doctor)
+app.command()(report)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from cosem_bench.formats.scores import Interval
 from cosem_bench.report.details import STANDS_OUT, TOO_FEW, class_stands_out, paper_figures, percentiles
 from cosem_bench.report.gate_table import gate_notes
 from cosem_bench.report.rows import Row, by_board, describe_data, grouped
@@ -45,7 +46,7 @@ def overview_table(rows: list[Row], front: Collection[Row] = ()) -> Table:
                 "p99 ms": times.get("p99"),
                 "AbsRel gained": figure(row.abs_rel_gained_pct(), "+.2f", "%"),
                 "mIoU lost": figure(row.miou_lost, ".4f"),
-                "Depth diff": figure(row.result.parity and row.result.parity.depth_rel_diff, ".2g"),
+                "Depth diff": figure(row.depth_rel_diff, ".2g"),
                 "Depths /s": figure(latency and latency.valid_depths_per_s, ".1f"),
                 "W": figure(telemetry and telemetry.mean_power_w, ".2f"),
                 "mJ": figure(telemetry and telemetry.energy_per_frame_mj, ".1f"),
@@ -60,6 +61,10 @@ def overview_table(rows: list[Row], front: Collection[Row] = ()) -> Table:
         )
     if any(isinstance(cell := row["p99 ms"], Cell) and cell.text.endswith("*") for row in fields):
         notes.append(TOO_FEW)
+    if front:
+        notes.append(
+            "front: on its board's Pareto front; no checked row there is both faster and more accurate."
+        )
     if len(class_lists) > 1:
         lists = "; ".join(joined(*(f"#{row.number}" for row in group)) for group in class_lists)
         notes.append(f"mIoU compares only within a list of classes, and these differ: {lists}.")
@@ -94,6 +99,47 @@ def class_table(rows: list[Row]) -> Table:
     notes = [f"! Over {STANDS_OUT:g} times the row's overall AbsRel, which hides it."] if flagged else []
     title = "AbsRel by true class, thinnest first (and the share put over 25% too far)"
     return tabulate(title, fields, notes, key_columns=2)
+
+
+def paired_table(rows: list[Row]) -> Table:
+    """Each row minus the full FP32 model's row, or else minus the first, resampling the same flights."""
+    from cosem_bench.metrics.intervals import paired_abs_rel, paired_miou  # these load SciPy
+
+    scored = [row for row in rows if row.accuracy.by_flight]
+    anchor = next((row for row in scored if row.accuracy is row.full), scored[0] if scored else None)
+    fields: list[Fields] = []
+    for row in scored:
+        if anchor is not None and row is not anchor:
+            abs_rel = paired_abs_rel(row.accuracy, anchor.accuracy)
+            miou = (
+                paired_miou(row.accuracy, anchor.accuracy) if row.class_names == anchor.class_names else None
+            )
+            if abs_rel or miou:
+                fields.append(
+                    {**key_cells(row), "AbsRel": _difference(abs_rel, -1), "mIoU": _difference(miou, 1)}
+                )
+    if anchor is None or not fields:
+        return tabulate(
+            "Paired differences",
+            [],
+            ["None: they need two results that scored the same two or more flights."],
+        )
+    title = f"Difference from {anchor.tag}: paired 95% intervals, resampling whole flights"
+    return tabulate(title, fields, key_columns=2)
+
+
+def _difference(interval: Interval | None, better_sign: int) -> Cell | None:
+    if interval is None:
+        return None
+    low, high = interval
+    text, middle = f"{low:+.5f} to {high:+.5f}", (low + high) / 2
+    if low <= 0 <= high:
+        return Cell(f"{text}, unclear", middle)
+    return (
+        Cell(f"{text}, better", middle, "good")
+        if middle * better_sign > 0
+        else Cell(f"{text}, worse", middle, "bad")
+    )
 
 
 def notes_table(rows: list[Row]) -> Table:

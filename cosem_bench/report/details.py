@@ -120,8 +120,7 @@ def _accuracy(row: Row) -> Table:
     losses = ""
     if row.full is not UNSCORED and row.full != accuracy:
         rows.append({"": "full FP32 model", **paper_figures(row.full)})
-        gained, lost = quantity(row.abs_rel_gained_pct(), "+.2f"), quantity(row.miou_lost, ".4f")
-        losses = joined(gained and f"AbsRel {gained}%", lost and f"mIoU lost {lost}")
+        losses = row.losses
     intervals = joined(
         accuracy.abs_rel_interval and f"AbsRel {span(*accuracy.abs_rel_interval, '#.5g')}",
         accuracy.miou_interval and f"mIoU {span(*accuracy.miou_interval, '#.5g')}",

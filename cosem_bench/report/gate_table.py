@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from rich.console import Console
 
 from cosem_bench.formats.scores import Check, Parity
-from cosem_bench.report.table import Cell, Table, counted, figure, tabulate
+from cosem_bench.report.table import Cell, Table, counted, figure, joined, tabulate
 from cosem_bench.report.terminal import print_table
 
 
@@ -41,15 +41,11 @@ def gate_notes(parity: Parity) -> list[str]:
         if check.status == "failed"
     ]
     if parity.unchecked:
-        notes.append(f"too little evidence to check {unchecked_limits(parity)}.")
+        notes.append(f"too little evidence to check {joined(*parity.unchecked)}.")
     if parity.restart_every:
         every = counted(parity.restart_every, "frame")
         notes.append(f"the reference does not repeat itself, so both were restarted every {every}.")
     return notes
-
-
-def unchecked_limits(parity: Parity) -> str:
-    return ", ".join(parity.unchecked)
 
 
 def _against_limit(check: Check) -> str:

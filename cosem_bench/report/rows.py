@@ -6,7 +6,7 @@ from typing import Literal
 
 from cosem_bench.formats.result import EngineInfo, Result
 from cosem_bench.formats.scores import Accuracy, DataInfo
-from cosem_bench.report.table import counted, joined
+from cosem_bench.report.table import counted, joined, quantity
 
 GateStatus = Literal["passed", "failed", "reference", "unchecked"]
 
@@ -88,6 +88,10 @@ class Row:
         return any(engine.runner and engine.runner.simulated for engine in self.engines)
 
     @property
+    def is_reduced(self) -> bool:
+        return any(engine.model and not engine.model.is_full for engine in self.engines)
+
+    @property
     def throttled(self) -> bool:
         return bool(self.result.telemetry and self.result.telemetry.throttled)
 
@@ -115,6 +119,10 @@ class Row:
         return memory.host_peak_mb + (memory.device_peak_mb or 0)
 
     @property
+    def depth_rel_diff(self) -> float | None:
+        return self.result.parity.depth_rel_diff if self.result.parity else None
+
+    @property
     def miou_lost(self) -> float | None:
         if self.accuracy.miou is None or self.full.miou is None:
             return None
@@ -126,7 +134,15 @@ class Row:
     def abs_rel_gained_pct(self, class_name: str | None = None) -> float | None:
         """How far AbsRel rose over the full model's, as a percentage of that."""
         ours, full = self.abs_rel(class_name), _abs_rel(self.full, class_name)
+        if ours is not None and ours == full:
+            return 0.0
         return None if ours is None or not full else 100 * (ours - full) / full
+
+    @property
+    def losses(self) -> str:
+        """In words, or empty where there is no full model to compare with."""
+        gained, lost = quantity(self.abs_rel_gained_pct(), "+.2f"), quantity(self.miou_lost, ".4f")
+        return joined(gained and f"AbsRel {gained}%", lost and f"mIoU lost {lost}")
 
 
 def rows_of(results: Sequence[Result]) -> list[Row]:

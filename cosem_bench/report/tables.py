@@ -1,6 +1,6 @@
 """Which tables a list of results gets: all of a single one, or several side by side for each set of data."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rich.console import Console
 
@@ -17,12 +17,12 @@ def print_tables(results: Sequence[Result], console: Console) -> None:
         print_table(table, console)
 
 
-def tables_of(rows: list[Row]) -> list[Table]:
+def tables_of(rows: list[Row], front: Collection[Row] = ()) -> list[Table]:
     if len(rows) == 1:
         return detail_tables(rows[0])
-    return [table for same_data in by_data(rows) for table in comparison_tables(same_data)]
+    return [table for same_data in by_data(rows) for table in comparison_tables(same_data, front)]
 
 
-def comparison_tables(rows: list[Row]) -> list[Table]:
-    tables = [overview_table(rows), accuracy_table(rows), class_table(rows), notes_table(rows)]
+def comparison_tables(rows: list[Row], front: Collection[Row]) -> list[Table]:
+    tables = [overview_table(rows, front), accuracy_table(rows), class_table(rows), notes_table(rows)]
     return [table for table in tables if table.rows or table.notes]

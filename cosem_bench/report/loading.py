@@ -1,0 +1,82 @@
+"""Result files, given one by one or as folders."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cosem_bench.errors import InputError
+from cosem_bench.formats.manifest import MANIFEST
+from cosem_bench.formats.result import Result
+from cosem_bench.report.text_formats import JSON_KIND
+
+MAX_RESULTS = 2000
+_HEAD_BYTES = 1024  # enough to tell the tool's other JSON files from a result
+
+Source = Path | str | Result
+
+
+def load_results(sources: Iterable[Source]) -> list[Result]:
+    """A file that is named twice is read once."""
+    found: dict[object, Path | Result] = {}
+    for source in sources:
+        if isinstance(source, Result):
+            found[id(source)] = source
+        else:
+            found |= {path.resolve(): path for path in _files(Path(source))}
+    if not found:
+        raise InputError(f"There is no result to report. {Result.REMEDY}")
+    if len(found) > MAX_RESULTS:
+        raise InputError(
+            f"{len(found):,} results are over the limit of {MAX_RESULTS:,}. Report fewer at a time."
+        )
+    return [item if isinstance(item, Result) else _read(item) for item in found.values()]
+
+
+def check_replaceable(path: Path) -> None:
+    """`report --json a.json b.json`, typed as for `run`, must not destroy a.json."""
+    if b'"format_version"' in _head(path):
+        raise InputError(
+            f"{path} is a result or part of a bundle, and is left as it is. Name another file to write."
+        )
+
+
+def _files(path: Path) -> list[Path]:
+    """A folder's results, or else those of the folders in it, as a sweep leaves them."""
+    if not path.is_dir():
+        return [path]
+    for pattern in ("[!.]*.json", "[!.]*/[!.]*.json"):
+        if files := sorted(file for file in path.glob(pattern) if not _is_another_kind(file)):
+            return files
+    raise InputError(f"{path} holds no result. {Result.REMEDY}")
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _is_another_kind(path: Path) -> bool:
+    """Only what is known is passed over: a damaged result must not drop out of a decision unseen."""
+    head = _head(path)
+    return path.name == MANIFEST or b'"graph_sha256":' in head or f'"kind": "{JSON_KIND}"'.encode() in head
+
+
+def _read(path: Path) -> Result:
+    result = Result.read(path)
+    if flaw := next(_flaws(result), None):
+        raise InputError(f"{path} is not a usable result: {flaw}. Run the engine again.")
+    return result
+
+
+def _flaws(result: Result) -> Iterator[str]:
+    """What the schema lets through, and a budget would take for a good figure."""
+    if result.latency and len(result.latency.started_s) != len(result.latency.samples_ms):
+        yield "latency.started_s and latency.samples_ms differ in length"
+    for name in ("accuracy", "full_model_accuracy", "memory", "telemetry"):
+        for field, value in getattr(result, name) or ():
+            values = value.values() if isinstance(value, dict) else [value]
+            if field != "max_temperature_c" and any(isinstance(v, int | float) and v < 0 for v in values):
+                yield f"{name}.{field} is negative"
+            if field == "miou" and value is not None and value > 1:
+                yield f"{name}.miou is over 1"
