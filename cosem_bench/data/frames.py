@@ -43,6 +43,7 @@ class FrameRef:
 
     name: str
     load: Callable[[], Frame]  # safe to call from any thread; the flight sets `flight` and `index`
+    stored: Callable[[], bytes] | None = None  # its files undecoded, which are the same on every machine
 
 
 @dataclass(frozen=True)
