@@ -8,8 +8,11 @@ import typer
 from cosem_bench import __version__
 from cosem_bench.cli.build import build
 from cosem_bench.cli.console import BAD_INPUT, say
-from cosem_bench.cli.report import report
 from cosem_bench.cli.doctor import doctor
+from cosem_bench.cli.report import report
+from cosem_bench.cli.run import run
+from cosem_bench.cli.score import score
+from cosem_bench.cli.wrap import wrap
 from cosem_bench.errors import InputError
 
 app = typer.Typer(
@@ -37,6 +40,9 @@ def _program(
 
 
 app.command()(build)
+app.command()(run)
+app.command()(score)
+app.command()(wrap)
 app.command()(doctor)
 app.command()(report)
 

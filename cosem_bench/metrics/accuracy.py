@@ -51,8 +51,7 @@ class Scorer:
     def __init__(self, data: DataInfo, class_names: Sequence[str] | None = None) -> None:
         self._data = data
         self._classes = data.class_names or []
-        self._model_classes = class_names
-        self._to_true_class = _matching(class_names, self._classes)
+        self.name_classes(class_names)
         self._counts: Counter[str] = Counter()
         self._means: dict[str, _Mean] = defaultdict(_Mean)
         self._by_baseline: dict[int, _Mean] = defaultdict(_Mean)
@@ -64,6 +63,11 @@ class Scorer:
         self._pixels = np.zeros(self._cells, np.int64)
         self._rel_error = np.zeros(self._cells)
         self._frames_by_class = np.zeros(self._cells[0], np.int64)
+
+    def name_classes(self, class_names: Sequence[str] | None) -> None:
+        """Set the model's classes, where they are known only once its first labels have been read."""
+        self._model_classes = class_names
+        self._to_true_class = _matching(class_names, self._classes)
 
     def add(self, truth: Truth, prediction: Prediction) -> FrameError | None:
         """Score one frame, and return its AbsRel, else its share of wrong labels."""

@@ -13,7 +13,7 @@ _DECIMALS_MS, _DECIMALS_S = 5, 6  # finer than any clock here, and half the size
 
 
 def percentile(ordered: np.ndarray, percent: int) -> float:
-    """Of sorted samples, as trtexec has it: the nearest rank, but the mean of the middle pair for a median."""
+    """Of sorted samples, as trtexec has it: the nearest rank, but a median averages the middle pair."""
     if percent == 50:
         return float(np.median(ordered))
     return float(ordered[-(-percent * len(ordered) // 100) - 1])

@@ -105,7 +105,7 @@ class Trace:
 
 
 def hold(frames: Iterable[Frame], recurrent: bool) -> list[Frame]:
-    """As many frames as fit in memory, without their truth, from the first stretch in which the camera moves."""
+    """As many frames as fit in memory, less their truth, from the first stretch that has motion."""
     held: list[Frame] = []
     size, travel_m = 0, np.zeros(3)
     for frame in frames:
