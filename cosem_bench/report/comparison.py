@@ -6,7 +6,7 @@ from cosem_bench.formats.scores import Interval
 from cosem_bench.report.details import STANDS_OUT, TOO_FEW, class_stands_out, paper_figures, percentiles
 from cosem_bench.report.gate_table import gate_notes
 from cosem_bench.report.rows import Row, by_board, describe_data, grouped
-from cosem_bench.report.table import Cell, Fields, Table, figure, joined, tabulate
+from cosem_bench.report.table import ABSENT, Cell, Fields, Table, figure, joined, tabulate
 
 _GATE_CELLS = {
     "passed": Cell("passed", tone="good"),
@@ -42,14 +42,14 @@ def overview_table(rows: list[Row], front: Collection[Row] = ()) -> Table:
                 "p50 ms": Cell("simulated", tone="unsure") if row.simulated else times.get("p50"),
                 "AbsRel": figure(row.accuracy.abs_rel),
                 "mIoU": figure(row.accuracy.miou),
-                "mean ms": figure(latency and latency.mean_ms, ".2f"),
-                "p99 ms": times.get("p99"),
                 "AbsRel gained": figure(row.abs_rel_gained_pct(), "+.2f", "%"),
                 "mIoU lost": figure(row.miou_lost, ".4f"),
                 "Depth diff": figure(row.depth_rel_diff, ".2g"),
-                "Depths /s": figure(latency and latency.valid_depths_per_s, ".1f"),
-                "W": figure(telemetry and telemetry.mean_power_w, ".2f"),
-                "mJ": figure(telemetry and telemetry.energy_per_frame_mj, ".1f"),
+                "p99 ms": times.get("p99"),
+                "mean ms": figure(latency.mean_ms, ".2f") if latency else None,
+                "Depths /s": figure(latency.valid_depths_per_s, ".1f") if latency else None,
+                "W": figure(telemetry.mean_power_w, ".2f") if telemetry else None,
+                "mJ": figure(telemetry.energy_per_frame_mj, ".1f") if telemetry else None,
                 "MB": figure(None if row.simulated else row.memory_mb, ".0f"),
                 "Marks": marks or None,
             }
@@ -89,7 +89,7 @@ def class_table(rows: list[Row]) -> Table:
             **key_cells(row),
             "All classes": figure(row.abs_rel()),
             **{
-                f"{name} ({count:,} px)" if count else name: _class_cell(row, name)
+                f"{name} ({format(count, ',') if count else ABSENT} px)": _class_cell(row, name)
                 for name, count in pixels.items()
             },
         }

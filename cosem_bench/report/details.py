@@ -153,7 +153,7 @@ def _classes(row: Row) -> Table:
                 "Class": name,
                 "Pixels": figure((accuracy.pixels_by_class or {}).get(name), ","),
                 "AbsRel": figure(errors.get(name), tone="bad" if stands_out else None),
-                "Times overall": figure(times, ".1f", "x !" if stands_out else "x  "),
+                "Times overall": figure(times, ".1f", "x !" if stands_out else "x"),
                 "Over 25% too far": figure((accuracy.too_far_pct_by_class or {}).get(name), ".2f", "%"),
                 "Against full model": figure(row.abs_rel_gained_pct(name), "+.2f", "%"),
                 "IoU": figure(ious.get(name)),

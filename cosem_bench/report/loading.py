@@ -9,6 +9,8 @@ from cosem_bench.formats.result import Result
 from cosem_bench.report.text_formats import JSON_KIND
 
 MAX_RESULTS = 2000
+_LARGEST = 1e100  # no measurement comes near, and no product or ratio of two overflows
+_SIGNED = ("temperature_c", "time_s", "checks.value")
 _HEAD_BYTES = 1024  # enough to tell the tool's other JSON files from a result
 
 Source = Path | str | Result
@@ -70,13 +72,24 @@ def _read(path: Path) -> Result:
 
 
 def _flaws(result: Result) -> Iterator[str]:
-    """What the schema lets through, and a budget would take for a good figure."""
+    """What the schema lets through, and a budget would take for a good figure, or would overflow."""
     if result.latency and len(result.latency.started_s) != len(result.latency.samples_ms):
         yield "latency.started_s and latency.samples_ms differ in length"
-    for name in ("accuracy", "full_model_accuracy", "memory", "telemetry"):
-        for field, value in getattr(result, name) or ():
-            values = value.values() if isinstance(value, dict) else [value]
-            if field != "max_temperature_c" and any(isinstance(v, int | float) and v < 0 for v in values):
-                yield f"{name}.{field} is negative"
-            if field == "miou" and value is not None and value > 1:
-                yield f"{name}.miou is over 1"
+    for field, number in _numbers(result.model_dump(exclude_none=True)):
+        magnitude = abs(number)
+        if magnitude > _LARGEST or 0 < magnitude < 1 / _LARGEST or (field.endswith(".miou") and number > 1):
+            yield f"{field} is out of range"
+        elif number < 0 and not field.endswith(_SIGNED):
+            yield f"{field} is negative"
+
+
+def _numbers(part: object, field: str = "") -> Iterator[tuple[str, float]]:
+    """Every number with its field; of a list of them, the two extremes."""
+    if isinstance(part, int | float):
+        yield field, part
+    elif isinstance(part, dict):
+        for key, child in part.items():
+            yield from _numbers(child, f"{field}.{key}" if field else key)
+    elif isinstance(part, list | tuple) and part:
+        for child in (min(part), max(part)) if isinstance(part[0], int | float) else part:
+            yield from _numbers(child, field)

@@ -15,7 +15,7 @@ from cosem_bench.report.comparison import (
 )
 from cosem_bench.report.decision import Decision, Ranking
 from cosem_bench.report.details import detail_tables
-from cosem_bench.report.plots import featured, plots_of
+from cosem_bench.report.plots import Plot, featured, plots_of
 from cosem_bench.report.rows import Row, by_data, describe_data
 from cosem_bench.report.table import Table, printable
 from cosem_bench.report.verdict import STATUS_CELLS, Report
@@ -29,7 +29,8 @@ class _Section:
     """One set of data."""
 
     title: str
-    plots: dict[str, list[tuple[str, str]]]  # by board: each plot's caption and its SVG in base64
+    plots: dict[str, list[Plot]]  # by board
+    overview: Table
     tables: list[Table]
 
 
@@ -44,6 +45,7 @@ def as_html(report: Report) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    environment.filters["base64"] = lambda content: b64encode(content).decode()
     pictured = _pictured(rankings)
     return environment.get_template("page.html.j2").render(
         version=__version__,
@@ -60,18 +62,12 @@ def as_html(report: Report) -> str:
 
 def _section(rows: list[Row], plotted: list[Ranking], decision: Decision) -> _Section:
     plots = {
-        ranking.rows[0].board: [
-            (plot.caption, b64encode(plot.encoded("svg")).decode()) for plot in plots_of(ranking, decision)
-        ]
-        for ranking in plotted
-        if ranking.rows[0] in rows
+        ranking.rows[0].board: plots_of(ranking, decision) for ranking in plotted if ranking.rows[0] in rows
     }
+    scores = [accuracy_table(rows), class_table(rows), paired_table(rows)]
     overview = replace(overview_table(rows, decision.front), title="Accuracy against latency")
-    tables = [
-        overview,
-        *(table for table in (accuracy_table(rows), class_table(rows), paired_table(rows)) if table.rows),
-    ]
-    return _Section(describe_data(rows[0].result.data), plots, [*tables, notes_table(rows)])
+    tables = [*(table for table in scores if table.rows), notes_table(rows)]
+    return _Section(describe_data(rows[0].result.data), plots, overview, tables)
 
 
 def _pictured(rankings: list[Ranking]) -> list[Row]:

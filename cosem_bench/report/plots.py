@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from cosem_bench.report.decision import Decision, Ranking, labels_compare, time_ms
@@ -19,8 +21,10 @@ from cosem_bench.report.table import joined, printable
 
 FEATURED_ROWS = 6  # as many lines as can be told apart
 _MAX_POINTS = 400  # along a line, about one for each pixel
+_TRADE_OFF = "-against-latency"
 _MAX_BARS = 16
 _MAX_NAMED_POINTS = 14
+_CORNERS_PT = [(13, 9), (-13, -10), (13, -10), (-13, 9)]
 _WIDTH_IN = 5.4  # text stays legible on a phone
 _COLOURS = [
     "#0072b2",
@@ -31,7 +35,7 @@ _COLOURS = [
     "#d55e00",
 ]  # Okabe and Ito's, for colour blindness
 _INK, _FAINT, _RED = "#1c2733", "#8a96a3", "#c0362c"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "font.sans-serif": ["DejaVu Sans"],
     "text.parse_math": False,  # a $ in a name is a $
@@ -55,6 +59,10 @@ class Plot:
     name: str
     caption: str
     figure: Figure
+
+    @property
+    def is_trade_off(self) -> bool:
+        return self.name.endswith(_TRADE_OFF)
 
     def encoded(self, suffix: str) -> bytes:
         file = io.BytesIO()
@@ -101,12 +109,12 @@ def _short(text: str, letters: int = 22) -> str:
 
 
 def _label(row: Row) -> str:
-    variant = joined(row.size, f"exit {row.exit_level}") if row.is_reduced else ""
-    return _short(f"{_short(row.tag)} {variant}".strip(), 36)
+    level = None if row.exit_level in (None, "1") else f"exit {row.exit_level}"
+    return _short(joined(_short(row.tag), row.size, level), 38)
 
 
-def _legend(figure: Figure, axes: Axes, columns: int = 2) -> None:
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=columns)
+def _legend(figure: Figure, axes: Axes) -> None:
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
 
 
 def _trade_offs(ranking: Ranking, decision: Decision) -> Iterator[Plot | None]:
@@ -123,13 +131,15 @@ def _trade_offs(ranking: Ranking, decision: Decision) -> Iterator[Plot | None]:
         }
         if points:
             figure = _trade_off(points, name, axis, ranking, decision)
-            yield Plot(f"{name}-against-latency", f"{axis.split(' (')[0]} against latency", figure)
+            yield Plot(name + _TRADE_OFF, f"{axis.split(' (')[0]} against latency", figure)
 
 
 def _trade_off(
     points: dict[Row, tuple[float, float]], name: str, axis: str, ranking: Ranking, decision: Decision
 ) -> Figure:
-    figure, (axes,) = _figure(3.9)
+    few = len(points) <= _MAX_NAMED_POINTS
+    named = sorted(points if few else points.keys() & featured(ranking), key=lambda row: row.number)
+    figure, (axes,) = _figure(3.6 + 0.08 * len(named))
     budgets = decision.budgets
     front = [points[row] for row in ranking.front if row in points]
     if name == decision.rank_by and len(front) > 1:
@@ -158,27 +168,25 @@ def _trade_off(
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.margins(0.14)
     axes.set(xlabel=f"{'Median' if budgets.max_p99_ms is None else 'p99'} latency, ms", ylabel=axis)
-    named = (
-        points if len(points) <= _MAX_NAMED_POINTS else [row for row in featured(ranking) if row in points]
-    )
-    _name_points(axes, {row: points[row] for row in named})
-    _legend(figure, axes, 3)
+    _number_points(axes, {row: points[row] for row in named})
+    figure.legend(loc="outside upper center", ncols=5, columnspacing=0.9, handlelength=1.4, handletextpad=0.4)
+    key = [Patch(visible=False, label=_label(row)) for row in named]
+    figure.legend(handles=key, loc="outside lower center", ncols=2, handlelength=0, labelspacing=0.3)
     return figure
 
 
-def _name_points(axes: Axes, points: dict[Row, tuple[float, float]]) -> None:
-    """A few are named in full and more by number, above the point or, where that is taken, below it."""
+def _number_points(axes: Axes, points: dict[Row, tuple[float, float]]) -> None:
+    """Each number goes at the first corner of its point that a neighbour has not taken."""
     axes.autoscale_view()
-    in_full = len(points) <= 4
     taken: list[tuple[float, float]] = []
     for row, point in points.items():
         x, y = axes.transLimits.transform(axes.transScale.transform(point))
-        crowded = sum(abs(x - u) < (0.3 if in_full else 0.06) and abs(y - v) < 0.06 for u, v in taken)
+        neighbours = sum(abs(x - u) < 0.06 and abs(y - v) < 0.06 for u, v in taken)
         taken.append((x, y))
-        rise = (9 + 10 * (crowded // 2)) * (-1 if crowded % 2 else 1)
-        text = _short(row.tag) if in_full else f"#{row.number}"
-        va = "bottom" if rise > 0 else "top"
-        axes.annotate(text, point, (0, rise), textcoords="offset points", ha="center", va=va, size=8)
+        offset = _CORNERS_PT[neighbours % len(_CORNERS_PT)]
+        axes.annotate(
+            f"#{row.number}", point, offset, textcoords="offset points", ha="center", va="center", size=8
+        )
 
 
 def _bars(

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from cosem_bench import __version__
+from cosem_bench.formats.record import Record
 from cosem_bench.report.details import PAPER_FIGURES
 from cosem_bench.report.rows import Row
 from cosem_bench.report.table import Table, printable
@@ -17,7 +18,8 @@ from cosem_bench.report.verdict import Report, reasons_for
 JSON_KIND = "cosem-bench report"
 
 # Anywhere, what starts emphasis, code, a link, maths or a cell; at the start, what opens a block.
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~$]|^[-+=#](?=[-+=#]*(?: |$))|(?<=\d)[.)](?= |$)")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~$]|^[-+#](?=[-+#]*(?: |$))")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _BY_CLASS = ("abs_rel_by_class", "too_far_pct_by_class", "pixels_by_class", "iou_by_class")
 
@@ -63,7 +65,8 @@ def as_json(report: Report) -> str:
 
 
 def _escaped(text: str) -> str:
-    return html.escape(_MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text).strip()), quote=False)
+    text = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text).strip())
+    return html.escape(_LIST_NUMBER.sub(r"\1\\\2", text), quote=False)
 
 
 def _bullets(lines: list[str]) -> str:
@@ -115,7 +118,7 @@ def _fields(report: Report, row: Row) -> dict[str, Any]:
         fields["recommended"] = row in decision.recommended
     if report.regression:
         fields["baseline_status"], fields["baseline_reason"] = reasons_for(report.regression.findings[row])
-    parts = [
+    parts: list[tuple[Record | None, list[str]]] = [
         (result.accuracy, [*PAPER_FIGURES.values(), "miou_all_classes", "rmse_pooled", *_BY_CLASS]),
         (result.parity, ["depth_rel_diff", "label_agreement"]),
     ]

@@ -106,7 +106,7 @@ def _of_board(decision: Decision, ranking: Ranking) -> Statement:
     if best := ranking.recommended:
         _, why = reasons_for(decision.findings[best])
         lines = [place, f"The most accurate that passes: {why}.", *_losses(best), *ranking.caveats]
-        return Statement("passed", f"Fly #{best.number} {best.name}", lines)
+        return Statement("passed", f"Recommended: #{best.number} {best.name}", lines)
     status = decision.status_among(ranking.rows)
     # The most accurate open question, or else the row that fails the fewest budgets.
     nearest = min(
