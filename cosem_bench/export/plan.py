@@ -12,7 +12,7 @@ from cosem_bench.files import write_whole
 from cosem_bench.formats.bundle import plan_name, plan_record_path
 from cosem_bench.formats.manifest import PlanRecord
 from cosem_bench.progress import Progress, silent
-from cosem_bench.runtime.cuda import Gpu, find_gpu
+from cosem_bench.runtime.cuda import find_gpu
 from cosem_bench.runtime.tensorrt_library import Log, find_tensorrt, listen, require_tensorrt
 
 __all__ = ["TIMING_CACHE", "build_plan", "find_tensorrt"]
@@ -46,10 +46,11 @@ def build_plan(graph: Path, *, progress: Progress = silent) -> PlanRecord:
     config.clear_flag(trt.BuilderFlag.TF32)  # on by default, it rounds FP32 convolutions to 10 bits
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # keeps each layer's origin and types
     config.progress_monitor = monitor = _monitor(trt, stage, progress)
+    cache, target = None, gpu.compute_capability if gpu else None
     if trt.__name__ == "tensorrt_rtx":  # it times nothing while building, and ignores a timing cache
-        cache, target = None, _name_target(trt, config, gpu)
+        target = _name_target(trt, config, target or _RTX_TARGET_WITHOUT_GPU)
     else:
-        cache, target = _load_cache(config, graph.with_name(TIMING_CACHE)), gpu and gpu.compute_capability
+        cache = _load_cache(config, graph.with_name(TIMING_CACHE))
 
     log = listen(trt)
     # On a thread of its own: here Ctrl-C would land in one of TensorRT's callbacks, which swallow it.
@@ -65,10 +66,10 @@ def build_plan(graph: Path, *, progress: Progress = silent) -> PlanRecord:
         graph=graph.name,
         graph_sha256=hashlib.sha256(source).hexdigest(),
         plan_sha256=hashlib.sha256(content).hexdigest(),
-        builder=trt.__name__,  # type: ignore[arg-type]
+        builder=trt.__name__,
         builder_version=trt.__version__,
         gpu=gpu.name if gpu else None,
-        compute_capability=target or None,
+        compute_capability=target,
         multiprocessors=gpu.multiprocessors if gpu else None,
         layers=network.num_layers,
         activation_bytes=log.activation_bytes,
@@ -88,9 +89,8 @@ def _failure(trt: ModuleType, graph: Path, log: Log) -> InputError:
     )
 
 
-def _name_target(trt: ModuleType, config: Any, gpu: Gpu | None) -> str:
+def _name_target(trt: ModuleType, config: Any, capability: str) -> str:
     """Have TensorRT for RTX build for one compute capability, and return it."""
-    capability = gpu.compute_capability if gpu else _RTX_TARGET_WITHOUT_GPU
     target = getattr(trt.ComputeCapability, "SM" + capability.replace(".", ""), None)
     config.num_compute_capabilities = 1
     if target is None or not config.set_compute_capability(target, 0):

@@ -122,7 +122,7 @@ def _profile_plan(
 
 
 def _profile_graph(pipeline: Pipeline, runner: Any, step: Callable[[int], None], frames: int) -> list[_Layer]:
-    twin: OrtCpuRunner | OrtCudaRunner
+    twin: Any
     info = runner.info
     with tempfile.TemporaryDirectory() as folder:
         prefix = str(Path(folder) / "profile")

@@ -19,7 +19,6 @@ def test_a_delay_line_gives_back_the_last_frame_that_was_not_a_hover(dtype, cuda
             for target, source in (("state_out_x", "new"), ("old", "state_in_x")):
                 executor.device.copy(executor.addresses[target], executor.addresses[source], frame.size_bytes)
 
-        executor.inputs["new"].fill(7)  # which the first, uncaptured call must not leave in the state
         executor.start(compute, runtime="copies", version="1")
         assert executor.info.cuda_graph == (cuda == "cuda-bindings")
 

@@ -99,6 +99,8 @@ class Executor:
         """`compute` queues one step on the device's stream, reading and writing `addresses`."""
         self._launchers = {keep: partial(self._enqueue, compute, keep) for keep in (False, True)}
         self.reset()
+        for buffer in self.inputs.values():
+            buffer.fill(1)  # zeros are a camera with no focal length, which would sample at NaN
         self.run()  # libraries set themselves up on the first call, which must not be captured
         captured = False
         if capture:

@@ -67,7 +67,7 @@ class BindingsDevice:
 
     def allocate_pinned(self, size_bytes: int) -> np.ndarray:
         address = int(_call(self._cu.cuMemHostAlloc, size_bytes, 0))
-        memory = (ctypes.c_ubyte * size_bytes).from_address(address)
+        memory: Any = (ctypes.c_ubyte * size_bytes).from_address(address)
         weakref.finalize(memory, _free_pinned, self._cu, self._context, address).atexit = False
         return np.frombuffer(memory, np.uint8)
 
