@@ -144,7 +144,7 @@ def _p99(latency: Latency | None, budget_ms: float) -> Finding:
     if at_most_ms is None or len(latency.samples_ms) < FRAMES_TO_BOUND_P99:
         return Finding(
             "undecided",
-            f"{frames} cannot bound p99: time at least {FRAMES_TO_BOUND_P99}, with run --duration",
+            f"{frames} cannot bound p99: time at least {FRAMES_TO_BOUND_P99}, with run --frames",
         )
     if max(at_most_ms, latency.p99_ms) <= budget_ms:
         return Finding("passed", f"p99 is at most {at_most_ms:.2f} ms, within {budget_ms:g} ms")

@@ -3,7 +3,14 @@
 from collections.abc import Collection
 
 from cosem_bench.formats.scores import Interval
-from cosem_bench.report.details import STANDS_OUT, TOO_FEW, class_stands_out, paper_figures, percentiles
+from cosem_bench.report.details import (
+    STANDS_OUT,
+    TOO_FEW,
+    class_order,
+    class_stands_out,
+    paper_figures,
+    percentiles,
+)
 from cosem_bench.report.gate_table import gate_notes
 from cosem_bench.report.rows import Row, by_board, describe_data, grouped
 from cosem_bench.report.table import ABSENT, Cell, Fields, Table, figure, joined, tabulate
@@ -56,9 +63,9 @@ def overview_table(rows: list[Row], front: Collection[Row] = ()) -> Table:
         )
     notes = [f"Board{f' {n}' if len(boards) > 1 else ''}: {board}." for n, board in enumerate(boards, 1)]
     if any(row.miou_lost is not None or row.abs_rel_gained_pct() is not None for row in rows):
-        notes.append(
-            "Gained and lost are against the full FP32 model; depth diff is against the gate's reference."
-        )
+        notes.append("Gained and lost are against the full FP32 model.")
+    if any(row.depth_rel_diff is not None for row in rows):
+        notes.append("Depth diff is against the same variant in PyTorch, as the gate measures it.")
     if any(isinstance(cell := row["p99 ms"], Cell) and cell.text.endswith("*") for row in fields):
         notes.append(TOO_FEW)
     if front:
@@ -97,7 +104,7 @@ def class_table(rows: list[Row]) -> Table:
     ]
     flagged = any(class_stands_out(row, name) for row in scored for name in pixels)
     notes = [f"! Over {STANDS_OUT:g} times the row's overall AbsRel, which hides it."] if flagged else []
-    title = "AbsRel by true class, thinnest first (and the share put over 25% too far)"
+    title = f"AbsRel by true class{class_order(rows[0])} (and the share put over 25% too far)"
     return tabulate(title, fields, notes, key_columns=2)
 
 

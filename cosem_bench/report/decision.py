@@ -132,6 +132,7 @@ def _caveats(best: Row, ranked: list[Row], findings: dict[Row, list[Finding]]) -
     if result.parity and result.parity.restart_every:
         every = counted(result.parity.restart_every, "frame")
         yield f"The gate restarted it every {every}, so longer flights were not checked."
+    yield from result.notes
     if best.abs_rel() is None and (best.accuracy.miou is None or not labels_compare(ranked)):
         yield "No score against ground truth could rank it, so it was chosen by resolution, then by parity."
     if best.accuracy.miou is None and any(row.accuracy.miou is not None for row in ranked):

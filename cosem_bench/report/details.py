@@ -28,7 +28,7 @@ PAPER_FIGURES = {
     "mIoU": "miou",
 }
 TOO_FEW = "* Too few samples to bound this percentile from above."
-STANDS_OUT = 2.0  # a class is flagged from this many times the overall AbsRel
+STANDS_OUT = 3.0  # times the overall AbsRel; an exact sky alone puts sound classes at twice it
 _SLOWEST_LAYERS = 10
 
 
@@ -66,13 +66,18 @@ def paper_figures(accuracy: Accuracy) -> dict[str, Cell | None]:
 
 
 def percentiles(latency: Latency) -> dict[str, Cell]:
-    """By name. One whose interval has no upper end is marked with a star."""
+    """By name. One that the samples do not bound from above is marked with a star."""
     cells = {}
     for name in ("p50", "p90", "p99"):
         value_ms = getattr(latency, f"{name}_ms")
-        bounded = latency.bounds.get(name, Percentile()).high_ms is not None
+        bounded = latency.bounds.get(name, Percentile()).at_most_ms is not None
         cells[name] = Cell(f"{value_ms:.2f}{'' if bounded else '*'}", value_ms)
     return cells
+
+
+def class_order(row: Row) -> str:
+    """The end of a title. Only some datasets have classes that are known to be thin."""
+    return ", thinnest first" if row.result.data.thin_first else ""
 
 
 def class_stands_out(row: Row, class_name: str) -> bool:
@@ -108,6 +113,7 @@ def _identity(row: Row) -> Table:
             environment.gpu_driver and f"driver {environment.gpu_driver}",
         ),
         "Data": describe_data(row.result.data),
+        "Result": str(row.file) if row.file else None,
     }
     return listing(row.name, facts)
 
@@ -161,12 +167,16 @@ def _classes(row: Row) -> Table:
         )
         if stands_out and times:
             notes.append(f"! Depth error on {name} is {times:.1f} times the overall AbsRel, which hides it.")
-    return tabulate("By true class, thinnest first" if errors else "By class", rows, notes)
+    return tabulate(f"By true class{class_order(row)}" if errors else "By class", rows, notes)
 
 
 def _bins(title: str, stretch: str, unit: str, bins: list[Bin] | None) -> Table:
     rows: list[Fields] = [
-        {stretch: span(bin.low, bin.high, "g"), unit: figure(bin.count, ","), "AbsRel": figure(bin.abs_rel)}
+        {
+            stretch: span(bin.low, bin.high, "g", "to under"),
+            unit: figure(bin.count, ","),
+            "AbsRel": figure(bin.abs_rel),
+        }
         for bin in bins or []
     ]
     return tabulate(title, rows)

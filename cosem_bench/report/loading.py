@@ -6,6 +6,7 @@ from pathlib import Path
 from cosem_bench.errors import InputError
 from cosem_bench.formats.manifest import MANIFEST
 from cosem_bench.formats.result import Result
+from cosem_bench.report.rows import Row, rows_of
 from cosem_bench.report.text_formats import JSON_KIND
 
 MAX_RESULTS = 2000
@@ -16,7 +17,7 @@ _HEAD_BYTES = 1024  # enough to tell the tool's other JSON files from a result
 Source = Path | str | Result
 
 
-def load_results(sources: Iterable[Source]) -> list[Result]:
+def load_rows(sources: Iterable[Source]) -> list[Row]:
     """A file that is named twice is read once."""
     found: dict[object, Path | Result] = {}
     for source in sources:
@@ -30,7 +31,8 @@ def load_results(sources: Iterable[Source]) -> list[Result]:
         raise InputError(
             f"{len(found):,} results are over the limit of {MAX_RESULTS:,}. Report fewer at a time."
         )
-    return [item if isinstance(item, Result) else _read(item) for item in found.values()]
+    results = [_read(item) if isinstance(item, Path) else item for item in found.values()]
+    return rows_of(results, [item if isinstance(item, Path) else None for item in found.values()])
 
 
 def check_replaceable(path: Path) -> None:

@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from cosem_bench.report.decision import Decision, Ranking, labels_compare, time_ms
+from cosem_bench.report.details import class_order
 from cosem_bench.report.rows import Row
 from cosem_bench.report.table import joined, printable
 
@@ -169,7 +170,7 @@ def _trade_off(
     axes.margins(0.14)
     axes.set(xlabel=f"{'Median' if budgets.max_p99_ms is None else 'p99'} latency, ms", ylabel=axis)
     _number_points(axes, {row: points[row] for row in named})
-    figure.legend(loc="outside upper center", ncols=5, columnspacing=0.9, handlelength=1.4, handletextpad=0.4)
+    figure.legend(loc="outside upper center", ncols=3, markerscale=0.8)
     key = [Patch(visible=False, label=_label(row)) for row in named]
     figure.legend(handles=key, loc="outside lower center", ncols=2, handlelength=0, labelspacing=0.3)
     return figure
@@ -210,7 +211,11 @@ def _bars(
 def _by_class(colours: dict[Row, str]) -> Plot | None:
     errors = {row: row.accuracy.abs_rel_by_class for row in colours if row.accuracy.abs_rel_by_class}
     if errors:
-        values, caption, axis = errors, "Depth error by true class, thinnest first", "AbsRel"
+        values, caption, axis = (
+            errors,
+            f"Depth error by true class{class_order(next(iter(errors)))}",
+            "AbsRel",
+        )
     else:
         values = {row: row.accuracy.iou_by_class for row in colours if row.accuracy.iou_by_class}
         caption, axis = "IoU by class", "IoU"

@@ -1,7 +1,9 @@
 """Results as the rows of a report: named, grouped by data and board, and set against the full model."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
 from typing import Literal
 
 from cosem_bench.formats.result import EngineInfo, Result
@@ -18,6 +20,7 @@ class Row:
     number: int
     result: Result
     full: Accuracy  # of the full FP32 model on the same frames
+    file: Path | None = None
 
     @property
     def accuracy(self) -> Accuracy:
@@ -145,13 +148,14 @@ class Row:
         return joined(gained and f"AbsRel {gained}%", lost and f"mIoU lost {lost}")
 
 
-def rows_of(results: Sequence[Result]) -> list[Row]:
+def rows_of(results: Sequence[Result], files: Sequence[Path | None] = ()) -> list[Row]:
     """Numbered as they are shown: by data, then by board, and otherwise in the order given."""
     rows: list[Row] = []
-    for same_data in by_data(Row(0, result, UNSCORED) for result in results):
+    given = (Row(0, result, UNSCORED, file) for result, file in zip_longest(results, files))
+    for same_data in by_data(given):
         for same_board in by_board(same_data):
             for row in same_board:
-                rows.append(Row(len(rows) + 1, row.result, _full_accuracy(row, same_data)))
+                rows.append(replace(row, number=len(rows) + 1, full=_full_accuracy(row, same_data)))
     return rows
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 Tone = Literal["good", "bad", "unsure"]
@@ -24,8 +25,9 @@ class Table:
     notes: list[str]
     key_columns: int  # those that name a row; a table too wide for its terminal repeats them
 
-    def is_numeric(self, column: int) -> bool:
-        return any(row[column].value is not None for row in self.rows)
+    @cached_property
+    def numeric_columns(self) -> set[int]:
+        return {column for row in self.rows for column, cell in enumerate(row) if cell.value is not None}
 
 
 Fields = Mapping[str, Cell | str | None]
@@ -55,11 +57,11 @@ def quantity(value: float | None, spec: str, unit: str = "") -> str | None:
     return None if value is None else f"{value:{spec}} {unit}".rstrip()
 
 
-def span(low: float | None, high: float | None, spec: str) -> str | None:
+def span(low: float | None, high: float | None, spec: str, to: str = "to") -> str | None:
     """An interval, of which either end may be open."""
     if low is None:
         return None if high is None else f"up to {high:{spec}}"
-    return f"{low:{spec}} or more" if high is None else f"{low:{spec}} to {high:{spec}}"
+    return f"{low:{spec}} or more" if high is None else f"{low:{spec}} {to} {high:{spec}}"
 
 
 def joined(*parts: str | None) -> str:

@@ -43,7 +43,7 @@ def _natural_width(table: Table, column: int) -> int:
 
 
 def _least_width(table: Table, column: int, natural: int) -> int:
-    return natural if table.is_numeric(column) else min(natural, _PROSE_WIDTH)
+    return natural if column in table.numeric_columns else min(natural, _PROSE_WIDTH)
 
 
 def _parts(table: Table, widths: list[int], available: int) -> Iterator[list[int]]:
@@ -74,7 +74,7 @@ def _grid(table: Table, columns: list[int], widths: list[int], available: int) -
     for column in columns:
         grid.add_column(
             Text(printable(table.headers[column])),
-            justify="right" if table.is_numeric(column) else "left",
+            justify="right" if column in table.numeric_columns else "left",
             width=fitted[column],
             overflow="fold",
         )

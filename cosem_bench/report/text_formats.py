@@ -78,7 +78,7 @@ def _grid(table: Table) -> str:
         return ""
     lines = [
         [_escaped(header) for header in table.headers],
-        ["---:" if table.is_numeric(column) else "---" for column in range(len(table.headers))],
+        ["---:" if column in table.numeric_columns else "---" for column in range(len(table.headers))],
         *([_escaped(cell.text) for cell in row] for row in table.rows),
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -98,6 +98,8 @@ def _fields(report: Report, row: Row) -> dict[str, Any]:
     result, decision = row.result, report.decision
     fields: dict[str, Any] = {
         "row": row.number,
+        "file": str(row.file) if row.file else None,
+        "sha256": result.engine.sha256,
         "data": result.data.name,
         "fingerprint": result.data.fingerprint,
         "board": result.environment.board,

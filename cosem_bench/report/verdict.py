@@ -106,6 +106,11 @@ def _of_board(decision: Decision, ranking: Ranking) -> Statement:
     if best := ranking.recommended:
         _, why = reasons_for(decision.findings[best])
         lines = [place, f"The most accurate that passes: {why}.", *_losses(best), *ranking.caveats]
+        sha256 = best.result.engine.sha256
+        if source := joined(
+            f"result {best.file}" if best.file else None, sha256 and f"SHA-256 {sha256[:12]}"
+        ):
+            lines.append(f"To find it again: {source}.")
         return Statement("passed", f"Recommended: #{best.number} {best.name}", lines)
     status = decision.status_among(ranking.rows)
     # The most accurate open question, or else the row that fails the fewest budgets.

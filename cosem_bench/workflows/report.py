@@ -8,9 +8,8 @@ from cosem_bench.errors import InputError
 from cosem_bench.files import write_whole
 from cosem_bench.report.budgets import Budgets, check_class_names
 from cosem_bench.report.decision import RankBy, decide
-from cosem_bench.report.loading import Source, check_replaceable, load_results
+from cosem_bench.report.loading import Source, check_replaceable, load_rows
 from cosem_bench.report.regression import DEFAULT_MAX_SLOWDOWN_PCT, compare
-from cosem_bench.report.rows import rows_of
 from cosem_bench.report.text_formats import as_csv, as_json, as_markdown
 from cosem_bench.report.verdict import Report
 
@@ -29,11 +28,9 @@ def report(
             f"--max-slowdown-pct {max_slowdown_pct:g} is no limit. Give a finite number, 0 or more."
         )
     budgets = budgets or Budgets()
-    rows = rows_of(load_results(results))
+    rows = load_rows(results)
     check_class_names(budgets, rows)
-    regression = (
-        None if baseline is None else compare(rows, rows_of(load_results(baseline)), max_slowdown_pct)
-    )
+    regression = None if baseline is None else compare(rows, load_rows(baseline), max_slowdown_pct)
     return Report(decide(rows, budgets, rank_by), regression)
 
 

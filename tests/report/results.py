@@ -151,6 +151,7 @@ def result_of(
             scoring_size=(384, 384),
             max_depth_m=80,
             class_names=CLASSES,
+            thin_first=CLASSES[:1],
         ),
         "latency": latency_of(samples_ms),
         "parity": parity_of(precision=precision),

@@ -27,6 +27,7 @@ def test_the_most_accurate_engine_that_passes_is_recommended(cli, saved):
     run = cli("report", folder, "--max-p99-ms", 33)
     assert run.code == 0
     assert "Recommended: #2 right" in run.out
+    assert str(folder / "1.json") in run.out.replace("\n", "")
 
 
 @pytest.mark.parametrize(

@@ -58,24 +58,24 @@ def test_what_was_not_measured_is_not_shown():
 
 def test_a_percentile_is_starred_only_when_its_samples_are_too_few():
     assert line_with(printed([result_of(frames=50)]), "ms").count("*") == 1
-    assert "*" not in printed([result_of(frames=1000)])
+    assert "*" not in printed([result_of(frames=299)])
 
 
-@pytest.mark.parametrize("width", [60, 80, 100, 200])
+@pytest.mark.parametrize("width", [30, 80, 100, 200])
 @pytest.mark.parametrize("count", [1, 3])
 def test_no_figure_is_cut_short_at_any_width(width, count):
     results = [whole_result("a-long-name-" * n + "int8.plan", 1234.5, frames=30) for n in range(count)]
     text = printed(results, width)
     figures = [cell for table in tables_of(rows_of(results)) for row in table.rows for cell in row]
     assert all(cell.text in text for cell in figures if cell.value is not None)
-    assert max(map(len, text.splitlines())) <= width
+    assert max(map(len, text.splitlines())) <= max(width, 60)  # a row's name and one figure need 60
 
 
 def test_ruined_wires_stand_out_while_overall_abs_rel_barely_moves():
     sound, ruined = result_of("sound", abs_rel=0.1), result_of("ruined", abs_rel=0.1004, wire=0.9)
     assert re.search(r"wire +4,321 +0.90000 +9.0x ! +90.00%", printed([ruined]))
     assert "!" not in printed([sound])
-    by_class = printed([sound, ruined]).split("by true class")[1]
+    by_class = printed([sound, ruined]).split("by true class, thinnest first")[1]
     assert by_class.index("wire (4,321 px)") < by_class.index("tree")
     assert "0.90000 (90%) !" in line_with(by_class, "2  ruined")
     assert "!" not in line_with(by_class, "1  sound")
