@@ -28,7 +28,7 @@ def _output(option: str, help: str, metavar: str = "FILE") -> Any:
 
 def report(
     results: Annotated[
-        list[Path], typer.Argument(metavar="RESULT...", help="Result files, or folders of them.")
+        list[Path], typer.Argument(metavar="RESULT", help="Result files, or folders of them.")
     ],
     max_p99_ms: Annotated[
         float | None, _budget("MS", "The 99th percentile of a step, at 95% confidence.")
@@ -40,7 +40,7 @@ def report(
     max_miou_lost: Annotated[
         float | None, _budget("MIOU", "Against the full FP32 model; 0.01 is one point.")
     ] = None,
-    max_abs_rel: Annotated[float | None, _budget("ABSREL", "Over all pixels.")] = None,
+    max_abs_rel: Annotated[float | None, _budget("ABSREL", "Over all classes.")] = None,
     max_abs_rel_gained_pct: Annotated[
         float | None, _budget("PCT", "Rise over the full FP32 model's.")
     ] = None,
