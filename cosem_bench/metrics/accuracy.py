@@ -19,7 +19,7 @@ RANGE_EDGES_M = (0, 5, 10, 20, 40)
 BASELINE_EDGES_M = (0, 0.5, 1, 2, 4)
 POSITION_EDGES = (0, 2, 4, 8, 16, 64)
 
-_BLOCK_PX = 1 << 15  # so that every intermediate array stays in the processor's cache
+_BLOCK_PX = 65_024  # so that every intermediate array stays in cache, and a count fits 16 bits
 
 
 @dataclass
@@ -58,11 +58,10 @@ class Scorer:
         self._by_position: dict[int, _Mean] = defaultdict(_Mean)
         self._flights: dict[str, _Flight] = defaultdict(_Flight)
         self._squared_error_m2 = 0.0
-        # By true class (the last row holds pixels with none), range, and whether put too far.
-        self._cells = (len(self._classes) + 1, len(RANGE_EDGES_M), 2)
-        self._pixels = np.zeros(self._cells, np.int64)
-        self._rel_error = np.zeros(self._cells)
-        self._frames_by_class = np.zeros(self._cells[0], np.int64)
+        # Pixels, relative error and pixels put too far, by true class (the last is for none) and range.
+        self._cells = np.zeros((3, len(self._classes) + 1, len(RANGE_EDGES_M)))
+        self._pixels, self._rel_error, self._too_far = self._cells
+        self._frames_by_class = np.zeros(len(self._classes) + 1, np.int64)
 
     def name_classes(self, class_names: Sequence[str] | None) -> None:
         """Set the model's classes, where they are known only once its first labels have been read."""
@@ -154,16 +153,16 @@ class Scorer:
             self._block_sums(*(array[start : start + _BLOCK_PX] for array in flat))
             for start in range(0, true_m.size, _BLOCK_PX)
         ]
-        pixels, rel_error, sums = (np.sum(part, axis=0) for part in zip(*blocks, strict=True))
+        cells, sums = (np.sum(part, axis=0) for part in zip(*blocks, strict=True))
+        pixels, rel_error, _ = cells
         squared, squared_rel, squared_log, beyond_1m, *within = sums.tolist()
         if np.isnan(squared):
             raise InputError("Predicted depth holds NaN, so it cannot be scored. Mend the model's output.")
         valid = int(pixels.sum())
         if not valid:
             return None
-        self._pixels += pixels
-        self._rel_error += rel_error
-        self._frames_by_class += pixels.any(axis=(1, 2))
+        self._cells += cells
+        self._frames_by_class += pixels.any(axis=1)
         self._squared_error_m2 += squared
         abs_rel = float(rel_error.sum()) / valid
         frame = {"abs_rel": abs_rel, "sq_rel": squared_rel / valid, "rmse": (squared / valid) ** 0.5}
@@ -176,8 +175,8 @@ class Scorer:
 
     def _block_sums(
         self, true_m: np.ndarray, depth_m: np.ndarray, classes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Pixels and relative error by cell, and the sums behind the other metrics, of flat arrays."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What flat arrays add to the cells, and the sums behind the other metrics."""
         known = true_m > 0
         if not known.all():
             true_m, depth_m, classes = true_m[known], depth_m[known], classes[known]
@@ -193,18 +192,25 @@ class Scorer:
         sums += [np.count_nonzero(beyond_1m)]
         sums += [np.count_nonzero(either_way < TOO_FAR**power) for power in (1, 2, 3)]
 
-        # One index for class, range and too far, so that two counts give every breakdown.
-        in_class = sum((true_m >= edge).view(np.uint8) for edge in RANGE_EDGES_M[1:]) * 2 + (ratio > TOO_FAR)
-        row = classes.astype(np.uint16).clip(np.uint16(0), np.uint16(len(self._classes)))
-        cell = (row * self._pixels[0].size + in_class).astype(np.intp)
-        pixels = np.bincount(cell, minlength=self._pixels.size).reshape(self._cells)
-        rel_error = np.bincount(cell, relative, self._pixels.size).reshape(self._cells)
-        return pixels, rel_error, np.array(sums, np.float64)
+        # Neighbours mostly share a class and a range, so sum each run of them and count the runs.
+        ranges = sum((true_m >= edge).view(np.uint8) for edge in RANGE_EDGES_M[1:])
+        begins = np.ones(true_m.size, bool)
+        begins[1:] = (np.diff(classes) | np.diff(ranges)) != 0
+        starts = np.flatnonzero(begins)
+        rows = np.minimum(classes[starts].astype(np.intp), len(self._classes))
+        cell = rows * len(RANGE_EDGES_M) + np.take(ranges, starts)
+        by_run = (
+            np.diff(starts, append=true_m.size),
+            np.add.reduceat(relative, starts, dtype=np.float64),
+            np.add.reduceat((ratio > TOO_FAR).view(np.uint8), starts, dtype=np.uint16),
+        )
+        cells = [np.bincount(cell, values, self._cells[0].size) for values in by_run]
+        return np.reshape(cells, self._cells.shape), np.array(sums, np.float64)
 
     def _depth_scores(self) -> dict[str, Any]:
         if not self._pixels.any():
             return {}
-        by_range = zip(self._rel_error.sum(axis=(0, 2)), self._pixels.sum(axis=(0, 2)), strict=True)
+        by_range = zip(self._rel_error.sum(axis=0), self._pixels.sum(axis=0), strict=True)
         scores: dict[str, Any] = {name: mean.value for name, mean in self._means.items()}
         scores |= {
             "rmse_pooled": (self._squared_error_m2 / int(self._pixels.sum())) ** 0.5,
@@ -212,14 +218,14 @@ class Scorer:
             "by_baseline_m": _bins(BASELINE_EDGES_M, self._by_baseline),
             "by_position": _bins(POSITION_EDGES, self._by_position),
         }
-        pixels = self._pixels.sum(axis=(1, 2))
+        pixels = self._pixels.sum(axis=1).astype(np.int64)
         if pixels[:-1].any():
             some = np.maximum(pixels, 1)
             for name, values in {
-                "abs_rel_by_class": self._rel_error.sum(axis=(1, 2)) / some,
+                "abs_rel_by_class": self._rel_error.sum(axis=1) / some,
                 "pixels_by_class": pixels,
                 "frames_by_class": self._frames_by_class,
-                "too_far_pct_by_class": 100 * self._pixels[..., 1].sum(axis=1) / some,
+                "too_far_pct_by_class": 100 * self._too_far.sum(axis=1) / some,
             }.items():
                 scores[name] = self._by_class(values, pixels > 0)
         return scores
