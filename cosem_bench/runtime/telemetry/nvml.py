@@ -65,11 +65,21 @@ class NvmlSensors:
 
 
 def driver_version() -> str | None:
+    return _ask_driver(pynvml.nvmlSystemGetDriverVersion)
+
+
+def driver_cuda_version() -> str | None:
+    """The newest CUDA that the driver runs, as in 12.6."""
+    number = _ask_driver(pynvml.nvmlSystemGetCudaDriverVersion)
+    return f"{number // 1000}.{number % 1000 // 10}" if number else None
+
+
+def _ask_driver(query: Callable[[], Any]) -> Any:
     if not _start():
         return None
-    version = _ask(pynvml.nvmlSystemGetDriverVersion)
+    answer = _ask(query)
     _ask(pynvml.nvmlShutdown)
-    return version
+    return answer
 
 
 def _start() -> bool:
