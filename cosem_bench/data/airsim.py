@@ -130,8 +130,7 @@ class Recording:
                 "The camera is taken to sit at the logged position and look along the logged x axis."
             )
         if to_check:
-            doubt = check_against_images(log, convention, rows, lambda index: to_check[index].load(), flight)
-            notes += [doubt] if doubt else []
+            notes += check_against_images(log, convention, rows, to_check, flight)
         return log.steps(convention, rows), notes
 
 

@@ -53,11 +53,12 @@ def read_camera(path: Path) -> Camera:
     content = _parse(path)
     if isinstance(content.get("cam0"), dict):
         content = content["cam0"]
-    fields = {str(key).lower().replace("_", ""): value for key, value in content.items()}
+    titles = {str(title).lower().replace("_", ""): title for title in content}
+    fields = {key: content[title] for key, title in titles.items()}
 
     def numbers(*keys: str, count: int | None = None) -> np.ndarray | None:
         key = next((key for key in keys if key in fields), None)
-        return None if key is None else _numbers(fields[key], count, f"{path}: {key}")
+        return None if key is None else _numbers(fields[key], count, f"{path}: {titles[key]}")
 
     model = str(fields.get("distortionmodel") or "").lower()
     if str(fields.get("fisheyemodel")) == "1":

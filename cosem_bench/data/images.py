@@ -5,6 +5,7 @@ image. It also leaves EXIF rotation alone: intrinsics describe the pixels as the
 """
 
 import io
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -23,6 +24,9 @@ from cosem_bench.errors import InputError
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
 MAX_PIXELS = 64_000_000
 """Twice an 8K frame."""
+
+# Pillow warns of what is refused or ignored here. `catch_warnings` would not be safe across threads.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @contextmanager

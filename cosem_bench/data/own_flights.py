@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +12,12 @@ import numpy as np
 
 from cosem_bench.data import images
 from cosem_bench.data.camera import Size, undistortion
-from cosem_bench.data.camera_files import read_camera
+from cosem_bench.data.camera_files import Camera, read_camera
 from cosem_bench.data.frame_times import frame_times_s, frames_with_poses, times_in_names
 from cosem_bench.data.frames import NO_LABEL, Dataset, Flight, Frame, FrameRef, Lens
 from cosem_bench.data.motion import Motion
 from cosem_bench.data.pose_check import check_against_images
-from cosem_bench.data.poses import read_pose_log
+from cosem_bench.data.poses import PoseLog, read_pose_log
 from cosem_bench.data.settings import SETTINGS_FILE, Settings, read_settings
 from cosem_bench.data.storage import IMAGE_SUFFIXES, Files
 from cosem_bench.data.video import VIDEO_SUFFIXES, Video
@@ -85,7 +85,7 @@ class _Footage:
         return self.video.frame(int(key)) if self.video else images.read_rgb(self.files, self.names[key])
 
     def stored(self, key: str) -> bytes:
-        return self.video.head if self.video else self.files.read(self.names[key])
+        return self.video.digest if self.video else self.files.read(self.names[key])
 
 
 def _find_footage(files: Files, folder: Path, settings: Settings) -> _Footage:
@@ -125,20 +125,55 @@ def _read_flight(files: Files, folder: Path, columns: Mapping[str, str] | None, 
     settings = read_settings(files.root, folder)
     name = files.name_of(folder) if folder != files.root else folder.resolve().name
     footage = _find_footage(files, folder, settings)
-    keys, notes = list(footage.names), []
-
+    notes: list[str] = []
     # Flights from one camera may share a file in the folder that holds them.
     camera_file = _find_file(folder, settings.camera, CAMERA_FILES, "camera")
     camera_file = camera_file or _find_file(files.root, None, CAMERA_FILES, "camera")
     camera = read_camera(camera_file) if camera_file else None
-    lens = camera.lens if camera else None
+    ref = _frame_maker(folder, settings, footage, camera, notes)
+
+    motions: Mapping[str, Motion | None] = dict.fromkeys(footage.names)
+    rate_hz = settings.rate_hz or (_rate_hz(footage.video.times_s) if footage.video else None)
+    if need_motion:
+        poses_file = _find_file(folder, settings.poses, POSE_FILES, "poses")
+        if poses_file is None or camera is None:
+            missing = "poses (poses.txt or poses.csv)" if poses_file is None else "camera file (camera.yaml)"
+            raise InputError(
+                f"{folder} has no {missing}, and depth from motion needs that. See docs/data.md."
+            )
+        log = read_pose_log(poses_file, settings, columns, timed=True)
+        keys, times_s = _posed_frames(folder, settings, footage, camera, log, notes)
+        convention = log.convention(settings, "camera", camera.camera_to_body)
+        steps, rate_hz = log.steps(convention, times_s), _rate_hz(times_s)
+        motions = dict(zip(keys, steps, strict=True))
+        if settings.check_poses:
+            notes += check_against_images(log, convention, times_s, [ref(key, None) for key in keys], name)
+            _check_speed(steps, rate_hz, poses_file)
+        else:
+            notes.append(f"The poses of {name} were not checked against its images.")
+    return Dataset(
+        name,
+        [Flight(name, [ref(key, motion) for key, motion in motions.items()])],
+        footage.size,
+        need_motion,
+        settings.max_depth_m,
+        tuple(settings.classes) if settings.classes else None,
+        tuple(settings.thin_classes),
+        rate_hz,
+        tuple(notes),
+    )
+
+
+def _frame_maker(
+    folder: Path, settings: Settings, footage: _Footage, camera: Camera | None, notes: list[str]
+) -> Callable[[str, Motion | None], FrameRef]:
+    """Check that the camera and the truth go with the footage, and give the function that joins them."""
     if camera:
         camera.intrinsics_at(footage.size)
         if camera.size not in (None, footage.size):
             notes.append(f"{camera.path.name} is for another image size; its intrinsics are scaled to fit.")
-
-    depth = _find_truth(files, folder / "depth", (".png", ".npy"), footage, notes)
-    labels = _find_truth(files, folder / "labels", (".png",), footage, notes)
+    depth = _find_truth(folder / "depth", (".png", ".npy"), footage, notes)
+    labels = _find_truth(folder / "labels", (".png",), footage, notes)
     if labels and not settings.classes:
         raise InputError(
             f"{folder} has labels but no names for them. List them by value in {folder / SETTINGS_FILE}, "
@@ -150,7 +185,7 @@ def _read_flight(files: Files, folder: Path, columns: Mapping[str, str] | None, 
         raise InputError(f"{folder} has depth as range, which needs the intrinsics. Add camera.yaml.")
     table = images.class_table({value: value for value in (*range(len(settings.classes or ())), NO_LABEL)})
     decoder = images.Decoder(
-        files,
+        footage.files,
         camera.intrinsics_at if camera else None,
         partial(_read_depth, settings.depth_unit_m),
         partial(images.read_labels, table),
@@ -159,54 +194,24 @@ def _read_flight(files: Files, folder: Path, columns: Mapping[str, str] | None, 
 
     def load(key: str, motion: Motion | None) -> Frame:
         frame = decoder.frame(footage.names[key], footage.image(key), depth.get(key), labels.get(key), motion)
-        return _behind_lens(frame, lens, settings.depth_is == "range")
+        return _behind_lens(frame, camera.lens if camera else None, settings.depth_is == "range")
 
     def stored(key: str) -> bytes:
         return footage.stored(key) + decoder.stored(depth.get(key), labels.get(key))
 
-    motions: Sequence[Motion | None] = [None] * len(keys)
-    rate_hz = settings.rate_hz or (_rate_hz(footage.video.times_s) if footage.video else None)
-    if need_motion:
-        poses_file = _find_file(folder, settings.poses, POSE_FILES, "poses")
-        if poses_file is None or camera is None:
-            missing = "poses (poses.txt or poses.csv)" if poses_file is None else "camera file (camera.yaml)"
-            raise InputError(
-                f"{folder} has no {missing}, and depth from motion needs that. See docs/data.md."
-            )
-        log = read_pose_log(poses_file, settings, columns, timed=True)
-        times_file = _find_file(folder, settings.times, TIME_FILES, "times")
-        video_times_s = footage.video.times_s if footage.video else None
-        times_s, assumed = frame_times_s(keys, video_times_s, times_file, log, settings, camera.time_offset_s)
-        kept, left_out = frames_with_poses(times_s, log, settings)
-        keys, times_s = [keys[index] for index in kept], times_s[kept]
-        notes += assumed + left_out
-        convention = log.convention(settings, "camera", camera.camera_to_body)
-        steps, rate_hz = log.steps(convention, times_s), _rate_hz(times_s)
-        if not settings.check_poses:
-            notes.append(f"The poses of {name} were not checked against its images.")
-        elif doubt := check_against_images(log, convention, times_s, lambda i: load(keys[i], None), name):
-            notes.append(doubt)
-        if settings.check_poses and rate_hz:
-            _check_speed(steps, rate_hz, poses_file)
-        motions = steps
-        if footage.video:
-            footage.video.release()
+    return lambda key, motion: FrameRef(footage.names[key], partial(load, key, motion), partial(stored, key))
 
-    frames = [
-        FrameRef(footage.names[key], partial(load, key, motion), partial(stored, key))
-        for key, motion in zip(keys, motions, strict=True)
-    ]
-    return Dataset(
-        name,
-        [Flight(name, frames)],
-        footage.size,
-        need_motion,
-        settings.max_depth_m,
-        tuple(settings.classes) if settings.classes else None,
-        tuple(settings.thin_classes),
-        rate_hz,
-        tuple(notes),
-    )
+
+def _posed_frames(
+    folder: Path, settings: Settings, footage: _Footage, camera: Camera, log: PoseLog, notes: list[str]
+) -> tuple[list[str], np.ndarray]:
+    """The keys and the times of the frames that have a pose."""
+    keys, times_file = list(footage.names), _find_file(folder, settings.times, TIME_FILES, "times")
+    video_times_s = footage.video.times_s if footage.video else None
+    times_s, assumed = frame_times_s(keys, video_times_s, times_file, log, settings, camera.time_offset_s)
+    kept, left_out = frames_with_poses(times_s, log, settings)
+    notes += assumed + left_out
+    return [keys[index] for index in kept], times_s[kept]
 
 
 def _rate_hz(times_s: np.ndarray) -> float | None:
@@ -214,17 +219,19 @@ def _rate_hz(times_s: np.ndarray) -> float | None:
     return round(1 / step_s, 3) if step_s > 0 else None
 
 
-def _check_speed(steps: Sequence[Motion], rate_hz: float, path: Path) -> None:
+def _check_speed(steps: Sequence[Motion], rate_hz: float | None, path: Path) -> None:
     """Images cannot show scale, so this is all that catches centimetres."""
+    if rate_hz is None:
+        return
     speed_m_s = float(np.median([np.linalg.norm(translation_m) for _, translation_m in steps[1:]])) * rate_hz
     if speed_m_s > MAX_SPEED_M_S:
         raise InputError(f"{path} has the camera flying at {speed_m_s:.0f} m/s. Give positions in metres.")
 
 
 def _find_truth(
-    files: Files, folder: Path, suffixes: tuple[str, ...], footage: _Footage, notes: list[str]
+    folder: Path, suffixes: tuple[str, ...], footage: _Footage, notes: list[str]
 ) -> dict[str, str]:
-    found = files.by_stem(folder, suffixes)
+    found = footage.files.by_stem(folder, suffixes)
     matched = {key: found[key] for key in footage.names if key in found}
     if folder.is_dir() and not matched:
         example = next(iter(footage.names)) + suffixes[0]

@@ -5,7 +5,7 @@ Under the right motion, a feature in the later frame reappears in the earlier on
 where a point at infinity would be to where a very near one would. The miss is the angle to that arc.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from cosem_bench.data.camera import undistortion
-from cosem_bench.data.frames import Frame
+from cosem_bench.data.frames import Frame, FrameRef
 from cosem_bench.data.images import size_of
 from cosem_bench.data.motion import rigid_transform
 from cosem_bench.data.poses import MOUNTS, Convention, PoseLog
@@ -29,7 +29,7 @@ MAX_STEP = 32  # frames between the two of a pair
 NEAREST_M = 0.3
 NOISE_PX = 0.5  # of a match, at the working size
 MIN_FLOW_PX = 2.0  # less than this says nothing about the motion
-WANTED_FLOW_PX = 10.0  # well clear of the noise of a flight controller's attitude
+WANTED_FLOW_PX = 20.0  # well clear of the noise of a flight controller's attitude
 FITS = 0.15
 """A miss under this share of the image's motion is a fit. Unrelated motion misses by about all of it."""
 DISAGREES = 0.4
@@ -50,15 +50,15 @@ class Pair:
 
 
 def check_against_images(
-    log: PoseLog, convention: Convention, times_s: np.ndarray, load: Callable[[int], Frame], flight: str
-) -> str | None:
+    log: PoseLog, convention: Convention, times_s: np.ndarray, frames: Sequence[FrameRef], flight: str
+) -> list[str]:
     """Raise if the poses disagree with the frames taken at `times_s`; return a note if these cannot tell."""
-    pairs = _matched_pairs(load, len(times_s))
+    pairs = _matched_pairs(frames)
     if not pairs:
-        return (
+        return [
             f"The poses of {flight} could not be checked against its images, which show too little texture "
             "or motion. Wrong axes, quaternion order or direction would go unnoticed."
-        )
+        ]
     miss = _miss(log, convention, times_s, pairs)
     others = [(_miss(log, other, times_s, pairs), other) for other in _alternatives(convention)]
     least = min(other_miss for other_miss, _ in others)
@@ -67,7 +67,7 @@ def check_against_images(
         f"The poses in {log.path} disagree with the images: in {len(pairs)} pairs of frames, matched "
         f"features miss by {miss:.0%} of their motion."
     )
-    if least < FITS and miss > max(CLEARLY_BETTER * least, noise):
+    if least < DISAGREES / 2 and miss > max(CLEARLY_BETTER * least, noise):
         # Of those that fit about as well as the best, the one that changes least is the likely one.
         fitting = [
             (other_miss, other) for other_miss, other in others if other_miss < max(1.5 * least, noise)
@@ -85,15 +85,15 @@ def check_against_images(
             "positions are metres in right-handed axes. 'check_poses: false' there skips this check."
         )
     if miss > max(FITS, noise):
-        return (
+        return [
             f"The poses of {flight} fit its images only loosely: features miss by {miss:.0%} of their "
             "motion. Check camera_to_body and time_offset_s."
-        )
+        ]
     for other_miss, other in others:
         if other_miss < max(1.5 * miss, noise / 2) and _differs(log, convention, other, times_s, pairs):
-            causes = " and ".join(cause for cause, _ in _changes(convention, other))
-            return f"The images of {flight} cannot tell whether {causes}; its poses were taken as stated."
-    return None
+            doubt = " and ".join(cause for cause, _ in _changes(convention, other))
+            return [f"The images of {flight} cannot tell whether {doubt}; the poses are taken as stated."]
+    return []
 
 
 def _alternatives(stated: Convention) -> list[Convention]:
@@ -160,10 +160,10 @@ def _angles(rays: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.arctan2(np.linalg.norm(np.cross(rays, others), axis=1), (rays * others).sum(axis=1))
 
 
-def _matched_pairs(load: Callable[[int], Frame], count: int) -> list[Pair]:
+def _matched_pairs(frames: Sequence[FrameRef]) -> list[Pair]:
     """Pairs spread over the flight, each widened until the image has moved enough."""
-    features = lru_cache(maxsize=4)(lambda index: _features(load(index)))
-    pairs = []
+    features = lru_cache(maxsize=4)(lambda index: _features(frames[index].load()))
+    count, pairs = len(frames), []
     for earlier in np.unique(np.linspace(0, count - 1, 2 * PAIRS + 1)[1::2].astype(int)).tolist():
         best, step = None, 1
         while step <= MAX_STEP and earlier + step < count and (best is None or best.flow_px < WANTED_FLOW_PX):
@@ -222,4 +222,6 @@ def _match(
         return None
     rays = [np.column_stack([side[agreeing], np.ones(agreeing.sum())]) for side in (earlier, later)]
     first, second = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in rays)
-    return first, second
+    # Far features hardly move, and would drown the rest in the noise of the attitude.
+    moved_most = np.argsort(_angles(first, second))[len(first) // 2 :]
+    return first[moved_most], second[moved_most]

@@ -24,11 +24,11 @@ COLUMNS = {
     "time": TIME_TITLES,
     **{axis: rf"(t|p|pos|prsr|.*position)?{axis}(m|val)?" for axis in "xyz"},
     **{
-        f"q{axis}": rf"(q|quat|quaternion|qrs|.*orientation){axis}(val)?" + ("|q0" if axis == "w" else "")
-        for axis in "wxyz"
+        f"q{axis}": rf"(q|quat|quaternion|qrs|.*orientation){axis}(val)?|q{number}"
+        for number, axis in enumerate("wxyz")
     },
 }
-"""Our name for each column, and its titles in TUM, AirSim, EuRoC and ROS logs, as `plain` leaves them."""
+"""Our name for each column, and its `plain` titles in TUM, AirSim, EuRoC, PX4 and ROS logs."""
 
 TUM = ("time", "x", "y", "z", "qx", "qy", "qz", "qw")
 UNITS_S = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -43,6 +43,7 @@ MOUNTS: dict[Axes, np.ndarray] = {
     "frd_down": CAMERA_TO_FRD @ LOOKING_DOWN,
     "flu_down": CAMERA_TO_FLU @ LOOKING_DOWN,
 }
+MAX_SPACING_S = 2.0
 MAX_GAP_S = 0.5
 """Poses farther apart than this, and than three times their usual spacing, are a dropout."""
 
@@ -128,7 +129,7 @@ def read_pose_log(path: Path, settings: Settings, columns: Mapping[str, str] | N
         if name in patterns:
             patterns[name] = re.escape(plain(theirs))
     advice = (
-        f"Name the file's columns with --columns, or in {SETTINGS_FILE} as in 'columns: {{x: north, qw: q0}}'"
+        f"Name the file's columns with --columns, or in {SETTINGS_FILE} as in 'columns: {{x: north}}'"
         + (f"; a file with no header needs TUM's eight: {' '.join(TUM)}." if timed else ".")
     )
     table = read_table(path, patterns, list(patterns), advice, [TUM] if timed else [])
@@ -146,6 +147,12 @@ def read_pose_log(path: Path, settings: Settings, columns: Mapping[str, str] | N
     # Loggers repeat a row when no new pose has come.
     fresh = np.r_[True, np.diff(np.column_stack([times, positions, quaternions]), axis=0).any(axis=1)]
     check_increasing(table, times, fresh)
+    spacing_s = np.median(np.diff(times[fresh])) * unit_s if fresh.sum() > 1 else 0
+    if spacing_s > MAX_SPACING_S and settings.time_unit is None:
+        raise InputError(
+            f"{path} has a pose every {spacing_s:g} s, so its times may not be seconds. Write time_unit "
+            f"(s, ms, us or ns) in {SETTINGS_FILE}."
+        )
     return PoseLog(path, times[fresh] * unit_s, positions[fresh], quaternions[fresh], order, unit_s)
 
 

@@ -80,7 +80,8 @@ def calibration_and_check(
                     "calibrated it: give splits that do not overlap, or leave out --calibration-split."
                 )
             return calibration, check
-        for name in [name for name in ("val", "test", "train") if name in available] or [None]:
+        others: list[str | None] = [name for name in ("val", "test", "train") if name in available]
+        for name in others or [None]:
             if (check := _without(load(name), calibration)).flights:
                 return calibration, check
         raise InputError(

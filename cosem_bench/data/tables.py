@@ -80,9 +80,11 @@ def read_table(
             if row == header:  # files that were joined end to end
                 continue
             if len(row) <= max(places.values()) or len(row) > width:
+                absent = [table.titles.get(name, name) for name in places if places[name] >= len(row)]
+                fault = f"has no {', '.join(absent)}" if absent else f"has {len(row)} values, not {width}"
                 raise InputError(
-                    f"{path}, line {line}: the row has {len(row)} values where {width} are expected "
-                    f"({' '.join(row)[:60]!r}). Mend or remove that line; the file may be cut short."
+                    f"{path}, line {line}: the row {' '.join(row)[:60]!r} {fault}. Mend or remove that line; "
+                    "the file may be cut short."
                 )
             if len(table.lines) == MAX_ROWS:
                 raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows. Divide it into flights.")

@@ -1,9 +1,11 @@
 """A video's frames, by number."""
 
+import hashlib
 import os
 import threading
 from collections import OrderedDict
 from pathlib import Path
+from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -17,19 +19,26 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 SIGNATURES = (b"ftyp", b"moov", b"mdat", b"wide", b"RIFF", b"\x1a\x45\xdf\xa3")
 """Of those containers. FFmpeg would also open a playlist, which names other files."""
 
-KEPT_FRAMES = 2 * MAX_THREADS
+KEPT_FRAMES = 3 * MAX_THREADS
 """Threads ask slightly out of order, and going back means decoding from a key frame."""
 SEEK_BEYOND = 100  # frames; nearer ones are quicker to decode through
+
+# OpenCV reads this once, on its first use of FFmpeg. Faults are raised here instead of printed.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 
 
 class Video:
     """Any thread may ask for any frame. Asking in order decodes each frame once."""
 
+    _in_use: ClassVar[list["Video"]] = []  # only the last two hold a decoder, however many are open
+    _lock = threading.Lock()
+
     def __init__(self, path: Path) -> None:
         self.path = path
         with path.open("rb") as file:
-            self.head = file.read(1 << 20)
-        if not any(signature in self.head[:8] for signature in SIGNATURES):
+            head = file.read(1 << 20)
+        self.digest = hashlib.sha256(head + b"%d" % path.stat().st_size).digest()
+        if not any(signature in head[:8] for signature in SIGNATURES):
             raise InputError(f"{path} is not an MP4, MOV, AVI, MKV or WebM video. Replace the file.")
         self._capture = self._open()
         self.size = (
@@ -42,26 +51,21 @@ class Video:
         self._capture.release()
         self._next = 0
         self._kept: OrderedDict[int, np.ndarray] = OrderedDict()
-        self._lock = threading.Lock()
 
     def frame(self, index: int) -> np.ndarray:
         """(H, W, 3) uint8 RGB."""
         with self._lock:
+            self._in_use[:] = [*(video for video in self._in_use if video is not self), self]
+            if len(self._in_use) > 2:
+                idle = self._in_use.pop(0)
+                idle._capture.release()
+                idle._kept.clear()
             if index not in self._kept:
                 self._decode_up_to(index)
-            image = cv2.cvtColor(self._kept[index], cv2.COLOR_BGR2RGB)
-            if self._next == len(self.times_s):
-                self._capture.release()  # a folder of videos must not hold a decoder for each
-            return image
-
-    def release(self) -> None:
-        """Free the decoder until a frame is next asked for."""
-        with self._lock:
-            self._capture.release()
-            self._kept.clear()
+            bgr = self._kept[index]
+        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
 
     def _open(self) -> cv2.VideoCapture:
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # quiet; faults are raised instead
         logging = getattr(getattr(cv2, "utils", None), "logging", cv2)  # where it lives since OpenCV 4.11
         level = logging.getLogLevel()
         logging.setLogLevel(0)
