@@ -6,8 +6,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from lzma import LZMAError
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -18,8 +18,8 @@ from cosem_bench.files import replacing
 MAX_ARRAY_BYTES = 512 << 20  # an 8K frame in float64 takes half of this
 
 _KINDS = {"f": "floats", "iu": "integers", "fiu": "numbers", "b": "a flag", "U": "text"}
-# What zipfile, its codecs and NumPy's header parser raise on a damaged file.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, RuntimeError)
+# What zipfile, zlib and NumPy's header parser raise on a damaged file.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _BAD_HEADER = (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError)
 
 
@@ -71,13 +71,18 @@ class Archive:
 
     def content(self, name: str) -> bytes:
         with self._reading(), self._member(name) as member:
-            return member.read(MAX_ARRAY_BYTES)
+            return member.read()
 
-    def _member(self, name: str) -> zipfile.ZipExtFile:
+    def _member(self, name: str) -> IO[bytes]:
         try:
-            return self._zip.open(name)  # type: ignore[return-value]
+            entry = self._zip.getinfo(name)
         except KeyError:
             raise self.refusal(f"it has no {name}") from None
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise self.refusal(f"{name} is compressed in a way that NumPy never writes")
+        if entry.file_size > MAX_ARRAY_BYTES:
+            raise self.refusal(f"{name} is over {MAX_ARRAY_BYTES >> 20} MB")
+        return self._zip.open(entry)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

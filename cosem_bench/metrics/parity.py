@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Literal, cast
+from typing import Literal, SupportsFloat, SupportsInt, cast
 
 import cv2
 import numpy as np
@@ -57,7 +57,7 @@ class _Tally:
     pixels: int = 0
     frames: int = 0
 
-    def add(self, total: float, pixels: int) -> None:
+    def add(self, total: SupportsFloat, pixels: SupportsInt) -> None:
         self.total += float(total)
         self.pixels += int(pixels)
         self.frames += bool(pixels)

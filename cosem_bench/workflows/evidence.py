@@ -92,8 +92,8 @@ class Evidence:
         self._decide()
 
     def _frames(self, stage: str, restart_every: int | None = None) -> Iterator[Frame]:
-        frames = delivered(frames_of(self._source.dataset, stage, self._progress), self._pattern)
-        return (restarted(frame, restart_every) for frame in frames)
+        frames = frames_of(self._source.dataset, stage, self._progress)
+        return delivered((restarted(frame, restart_every) for frame in frames), self._pattern)
 
     def _score(self, restart_every: int | None = None) -> None:
         frames = self._frames("Scoring", restart_every)

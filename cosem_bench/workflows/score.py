@@ -52,6 +52,7 @@ def score(
                 f"{path} has other class_names than the files before it. Score one model's files."
             )
         try:
+            _refuse_transposed(saved, dataset.scoring_size)
             worst.offer(scorer.add(frame, saved), frame, saved, None)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
@@ -95,6 +96,16 @@ def saving_to(folder: Path, dataset: Dataset, root: Path | None, class_names: Se
         write_prediction(prediction_path(folder, frame.name), saved)
 
     return keep
+
+
+def _refuse_transposed(saved: SavedPrediction, scoring_size: tuple[int, int]) -> None:
+    """Any shape is stretched to fit, so swapped axes would score as a bad model."""
+    width, height = scoring_size
+    for array in (saved.depth_m, saved.labels):
+        if array is not None and width > height and array.shape[0] > array.shape[1]:
+            raise InputError(
+                f"Shape {array.shape} looks transposed for {width}x{height} data. Save it as (H, W)."
+            )
 
 
 def _missing(dataset: Dataset, folder: Path) -> set[str]:
