@@ -46,8 +46,6 @@ def _folder(folder: Path, machine: Machine, results: dict[Path, Result]) -> Iter
     if bundle := Bundle.holding(folder / MANIFEST):
         graphs = [folder / name for name in bundle.manifest.graphs]
         files = graphs + [plan for graph in graphs if (plan := folder / plan_name(graph.name)).is_file()]
-        for name in sorted(bundle.manifest.sha256.keys() - bundle.manifest.graphs.keys()):
-            bundle.verified(name)
     else:
         found = (path for suffix in ("onnx", "plan", "json") for path in sorted(folder.glob(f"*.{suffix}")))
         files = [path for path in found if path.is_file() and not path.name.endswith(".plan.json")]
@@ -55,6 +53,9 @@ def _folder(folder: Path, machine: Machine, results: dict[Path, Result]) -> Iter
         yield Finding(str(folder), "absent", "holds no bundle, plan, ONNX model or result")
     for path in files:
         yield from _examine(path, machine, results)
+    if bundle:
+        for name in sorted(bundle.manifest.sha256.keys() - bundle.manifest.graphs.keys()):
+            bundle.verified(name)
 
 
 def _plan(path: Path, machine: Machine) -> Finding:

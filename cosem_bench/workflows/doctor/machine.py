@@ -22,6 +22,7 @@ LOCK_CLOCKS = "Lock them with `sudo jetson_clocks` (until the next boot), and co
 
 _OLDEST_L4T = (36, 4)  # JetPack 6.1, the first with TensorRT 10
 _JETPACK_6_WHEELS = "https://pypi.jetson-ai-lab.io/jp6/cu126"
+_NEWER_JETPACK = "Install JetPack 6.1 or later, which needs an Orin or a Thor. Older ones lack TensorRT 10."
 _NUMPY_1 = "pip install 'numpy<2'"
 
 
@@ -58,8 +59,7 @@ def _board(machine: Machine) -> Iterator[Finding]:
         return
     release = f"{here.jetpack or 'unknown release'} (L4T {here.l4t or 'unknown'})"
     if machine.l4t and machine.l4t < _OLDEST_L4T:
-        fix = "Install JetPack 6.1 or later, which needs an Orin or a Thor. Older ones lack TensorRT 10."
-        yield Finding("JetPack", "problem", release, fix)
+        yield Finding("JetPack", "problem", release, _NEWER_JETPACK)
     else:
         yield Finding("JetPack", "ok", release)
     yield Finding("Power mode", "ok" if here.power_mode else "absent", here.power_mode or "not readable")
@@ -119,7 +119,8 @@ def _tensorrt(machine: Machine) -> Iterator[Finding]:
     except InputError as error:
         cause = f"installed, but does not load ({error.__cause__})" if error.__cause__ else str(error)
         reinstall = _tensorrt_from_apt() if machine.jetson else "pip install --upgrade '.[gpu]'"
-        yield Finding("TensorRT", "problem", cause, reinstall)
+        too_old = machine.jetson and not error.__cause__
+        yield Finding("TensorRT", "problem", cause, _NEWER_JETPACK if too_old else reinstall)
         return
     if machine.jetson and (trt is None or trt.__name__ != "tensorrt"):
         yield Finding("TensorRT", "problem", "cannot be imported", _tensorrt_from_apt())

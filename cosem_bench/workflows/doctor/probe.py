@@ -22,6 +22,7 @@ PROBE = Path(__file__).with_name("probe.onnx")
 
 _WEIGHTS = (1, 2, 4)  # the probe's convolution; every sum is exact in FP16
 _TOLERANCE = 0.01  # sampling nearest, or losing the state, is wrong by tens
+_CUDNN = "The provider also needs the CUDA and cuDNN versions that its wheel was built for."
 _WRONG_ANSWERS = (
     "Trust no engine from this runtime until `run` has passed it. Try the FP32 engine, or another version."
 )
@@ -31,7 +32,7 @@ def run_probes(machine: Machine) -> Iterator[Finding]:
     if machine.providers:
         yield _run("ONNX Runtime on the CPU", partial(OrtCpuRunner, PROBE))
     if machine.gpu and CUDA_PROVIDER in machine.providers:
-        yield _run("ONNX Runtime on CUDA", partial(OrtCudaRunner, PROBE))
+        yield _run("ONNX Runtime on CUDA", partial(OrtCudaRunner, PROBE, machine.cuda_apis[0]), _CUDNN)
     if not machine.has_tensorrt:
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -49,7 +50,7 @@ def run_probes(machine: Machine) -> Iterator[Finding]:
             )
 
 
-def _run(runtime: str, open_runner: Callable[[], Runner]) -> Finding:
+def _run(runtime: str, open_runner: Callable[[], Runner], fix: str | None = None) -> Finding:
     images = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 3), np.uint8)
     # The grid points at the middle of each 2x2 block, and the output adds the last frame's samples.
     expected = (images @ _WEIGHTS).reshape(2, 2, 2, 2, 2).mean(axis=(2, 4)).sum(axis=0)
@@ -60,7 +61,7 @@ def _run(runtime: str, open_runner: Callable[[], Runner]) -> Finding:
                 runner.run()
             error = np.abs(runner.outputs["depth_m"][0, 0] - expected).max()
     except InputError as refusal:
-        return Finding("Tiny engine", "problem", f"{runtime} fails: {refusal}")
+        return Finding("Tiny engine", "problem", f"{runtime} fails: {refusal}", fix)
     if not error <= _TOLERANCE:
         return Finding(
             "Tiny engine", "problem", f"{runtime} runs it, but is wrong by {error:g}", _WRONG_ANSWERS
