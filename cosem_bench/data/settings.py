@@ -51,7 +51,10 @@ def read_settings(root: Path, folder: Path) -> Settings:
     for place in (*reversed(folder.relative_to(root).parents), folder.relative_to(root)):
         path = root / place / SETTINGS_FILE
         if path.exists():
-            values |= _read_one(path).model_dump(exclude_unset=True)
+            nearer = _read_one(path).model_dump(exclude_unset=True)
+            if "axes" in nearer or "camera_to_body" in nearer:  # two ways to say one thing
+                values |= {"axes": None, "camera_to_body": None}
+            values |= nearer
     return Settings(**values)
 
 

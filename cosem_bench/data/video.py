@@ -47,6 +47,8 @@ class Video:
         )
         if self.size[0] * self.size[1] > MAX_PIXELS:
             raise InputError(f"{path} is over the limit of {MAX_PIXELS:,} pixels a frame. Scale it down.")
+        # AVI does not store when a frame is shown, so after a seek nothing tells which frame came.
+        self._can_seek = not head.startswith(b"RIFF")
         self.times_s = self._scan()
         self._capture.release()
         self._next = 0
@@ -79,28 +81,36 @@ class Video:
         return capture
 
     def _scan(self) -> np.ndarray:
-        """Each frame's time, read from the packets without decoding them."""
-        capture = self._capture
-        declared, rate_hz = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-        capture.set(cv2.CAP_PROP_FORMAT, -1)
-        stamps: list[float] = []
-        while capture.grab():
-            stamps.append(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
-            if len(stamps) > MAX_ROWS:
-                raise InputError(f"{self.path} is over the limit of {MAX_ROWS:,} frames. Divide it.")
-        times_s = np.sort(stamps)
-        if not rate_hz > 0 or not stamps or max(len(stamps), times_s[-1] * rate_hz + 1) < 0.98 * declared - 1:
+        """Each frame's time. The packets give them without decoding, except in older OpenCV."""
+        declared, rate_hz = map(self._capture.get, (cv2.CAP_PROP_FRAME_COUNT, cv2.CAP_PROP_FPS))
+        self._capture.set(cv2.CAP_PROP_FORMAT, -1)
+        times_s = self._times_s(self._capture)
+        if not (np.diff(times_s) > 0).all():
+            times_s = self._times_s(self._open())
+        count = len(times_s)
+        if not rate_hz > 0 or not count or max(count, times_s[-1] * rate_hz + 1) < 0.98 * declared - 1:
             raise InputError(
-                f"{self.path} is cut short, with {len(stamps)} of {declared:.0f} frames. Replace the file."
+                f"{self.path} is cut short, with {count} of {declared:.0f} frames. Replace it; if it plays "
+                "to its end, copy it with: ffmpeg -i VIDEO -c copy whole.mp4"
             )
-        self._timed = bool((np.diff(times_s) > 0).all())
-        return times_s[times_s >= 0] if self._timed else np.arange(len(stamps)) / rate_hz
+        if (np.diff(times_s) > 0).all():
+            return times_s[times_s >= 0]
+        self._can_seek = False
+        return np.arange(count) / rate_hz
+
+    def _times_s(self, capture: cv2.VideoCapture) -> np.ndarray:
+        stamps_ms: list[float] = []
+        while capture.grab():
+            stamps_ms.append(capture.get(cv2.CAP_PROP_POS_MSEC))
+            if len(stamps_ms) > MAX_ROWS:
+                raise InputError(f"{self.path} is over the limit of {MAX_ROWS:,} frames. Divide it.")
+        return np.sort(stamps_ms) / 1000
 
     def _decode_up_to(self, index: int) -> None:
         first = max(index - MAX_THREADS, 0)
         if index < self._next or not self._capture.isOpened():
             self._capture, self._next = self._open(), 0
-        if self._timed and first - self._next > SEEK_BEYOND:
+        if self._can_seek and first - self._next > SEEK_BEYOND:
             self._seek(first)
         while self._next <= index:
             decoded, image = self._capture.read() if self._next >= first else (self._capture.grab(), None)

@@ -1,6 +1,7 @@
 import re
 import shutil
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from cosem_bench.data.video import Video
 from cosem_bench.errors import InputError
 from tests.writers import flights_of, save_image, save_text, save_video, transform, write_own_flight
 
+DEMO_WEIGHTS = files("cosem_bench.model") / "demo.safetensors"
 BARREL = Lens((-0.08, 0.01, 0.001, -0.001))
 TILTED = transform(Rotation.from_euler("y", 20, True) * Rotation.from_matrix(CAMERA_TO_FLU), [0.2, 0, -0.1])
 
@@ -51,12 +53,33 @@ def test_it_scores_within_5_percent_of_the_originals_abs_rel(tmp_path, demo_size
     from cosem_bench.workflows.evaluate import score_pipeline
 
     write_own_flight(demo_sized_flight, tmp_path, lens=BARREL, camera_to_body=TILTED, pose_rate_hz=47)
-    with Pipeline(files("cosem_bench.model") / "demo.safetensors", size=(256, 256), device="cpu") as pipeline:
+    with Pipeline(DEMO_WEIGHTS, size=(256, 256), device="cpu") as pipeline:
         original, own = (
             score_pipeline(pipeline, dataset, dataset.class_names)
             for dataset in (demo_sized_flight, open_dataset(tmp_path))
         )
     assert own.abs_rel == pytest.approx(original.abs_rel, rel=0.05)
+
+
+def test_the_manuals_example_gives_the_depth_that_the_reader_does(tmp_path, textured_flight):
+    from cosem_bench import Pipeline
+
+    manual = (Path(__file__).parents[2] / "docs/data.md").read_text()
+    example = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], example)
+    write_own_flight(textured_flight, tmp_path, lens=BARREL, camera_to_body=TILTED)
+    frames = flights_of(open_dataset(tmp_path))[0][:2]
+    rows = np.loadtxt(tmp_path / "poses.txt")[:2]
+    flown = [(frame.image, row[1:4], np.roll(row[4:], 1)) for frame, row in zip(frames, rows, strict=True)]
+    example["Pipeline"] = lambda engine: Pipeline(engine, size=(64, 48), device="cpu")
+    *_, output = example["fly"](DEMO_WEIGHTS, tmp_path / "camera.yaml", flown)
+    with example["Pipeline"](DEMO_WEIGHTS) as pipeline:
+        *_, expected = (
+            pipeline.step(frame.image, frame.rotation_wxyz, frame.translation_m, frame.intrinsics, frame.lens)
+            for frame in frames
+        )
+    assert output.depth_valid
+    np.testing.assert_allclose(output.depth_m, expected.depth_m, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -181,6 +181,14 @@ def test_a_bad_setting_is_named(tmp_path, text, cause):
         read_settings(tmp_path, tmp_path)
 
 
+def test_a_flights_own_mounting_replaces_the_shared_one(tmp_path):
+    (tmp_path / "a").mkdir()
+    saved(tmp_path, "flight.yaml", "axes: frd\nrate_hz: 5")
+    saved(tmp_path, "a/flight.yaml", f"camera_to_body: {np.eye(3).tolist()}")
+    merged = read_settings(tmp_path, tmp_path / "a")
+    assert (merged.axes, merged.camera_to_body, merged.rate_hz) == (None, np.eye(3).tolist(), 5)
+
+
 PIECES = [*"\t\n\r ,;:\"'#-.[]{}&*!0e\0é", "", "nan", "1e999", "9" * 400, "null", "!!binary ", "2020-13-45"]
 edits = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from(PIECES)), max_size=4)
 
