@@ -212,6 +212,7 @@ def _split(
     name: str, output: np.ndarray, image: Image, said: Conventions
 ) -> tuple[int | None, int, tuple[int, ...]]:
     """An output's channel axis, its channels, and the shape (1, 1, height, width) of its map."""
+    readings: list[tuple[int | None, int, tuple[int, ...]]] = []
     if output.ndim == 2 or (output.ndim == 3 and len(output) == 1):
         readings = [(None, 1, (1, 1, *output.shape[-2:]))]
     elif output.ndim == 4 and len(output) == 1:
@@ -220,8 +221,6 @@ def _split(
             for layout, axis in _CHANNEL_AXIS.items()
             if said.output_layout in (None, layout)
         ]
-    else:
-        readings = []
     readings = [reading for reading in readings if min(reading[2][2:]) > 1]
     if len(readings) > 1:
         readings = [reading for reading in readings if _same_aspect(reading[2][2:], image.size)] or readings

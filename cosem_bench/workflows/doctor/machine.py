@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from typing import Literal
 
 from cosem_bench.errors import InputError
 from cosem_bench.runtime import sysfs
@@ -32,7 +33,7 @@ class Machine:
 
     jetson: Jetson | None
     gpu: Gpu | None
-    cuda_apis: list[str]
+    cuda_apis: list[Literal["cuda-bindings", "pycuda"]]
     has_tensorrt: bool = False
     providers: tuple[str, ...] = ()
 
@@ -75,7 +76,7 @@ def _cuda(machine: Machine) -> Iterator[Finding]:
         else:
             device.close()
             machine.gpu = device.gpu
-            machine.cuda_apis.append(api)
+            machine.cuda_apis.append(device.api)
     driver = driver_version()
     if gpu := machine.gpu:
         about = f"compute capability {gpu.compute_capability}, {gpu.multiprocessors} multiprocessors"
