@@ -1,6 +1,8 @@
 """Strict stand-ins for a GPU and the packages that drive one. They compute real graphs on the CPU."""
 
 import sys
+from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 
@@ -12,6 +14,8 @@ TENSORRT_VERSIONS = ("10.3.0", "11.4.0.106")
 
 def install(monkeypatch, tensorrt=TENSORRT_VERSIONS[0], **about_gpu):
     """Make cuda-bindings, PyCUDA and TensorRT drive a new `FakeGpu`, and return it."""
+    with suppress(ImportError):  # PyTorch imports this, which must link to the real driver module
+        import_module("cuda.bindings.runtime")
     gpu = FakeGpu(**about_gpu)
     modules = {
         "cuda.bindings.driver": cuda_bindings.Driver(gpu),
