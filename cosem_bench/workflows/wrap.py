@@ -16,6 +16,7 @@ from cosem_bench.formats.manifest import CLIP, MANIFEST, GraphEntry, Manifest, M
 from cosem_bench.progress import Progress, silent
 from cosem_bench.runtime.pipeline import Pipeline
 from cosem_bench.workflows.clip import check_on_clip, record_clip
+from cosem_bench.workflows.fit import check_orientation, name_classes
 
 __all__ = ["GRAPH", "Conventions", "wrap"]
 
@@ -45,7 +46,10 @@ def wrap(
     dataset, data_notes = _clip_frames(data, split)
     progress("Wrapping the model", 0, 0)
     wrapped = wrap_model(model, conventions)
-    names, class_notes = _class_names(wrapped, class_names, dataset.class_names if data else None)
+    if conventions.size:
+        check_orientation(conventions.size, dataset.scoring_size)
+    notes = [*wrapped.notes, *data_notes]
+    names = _class_names(wrapped, class_names, dataset if data else None, notes)
 
     with staged(out) as folder:
         (folder / GRAPH).write_bytes(wrapped.model.SerializeToString())
@@ -67,7 +71,7 @@ def wrap(
             clip=info,
             reference_accuracy=accuracy,
             full_model_accuracy=accuracy,
-            notes=[*wrapped.notes, *class_notes, *data_notes],
+            notes=notes,
         )
         manifest.write(folder / MANIFEST)
     return Bundle(out, manifest)
@@ -87,20 +91,10 @@ def _clip_frames(data: Path | None, split: str | None) -> tuple[Dataset, list[st
 
 
 def _class_names(
-    wrapped: Wrapped, given: Sequence[str] | None, of_data: Sequence[str] | None
-) -> tuple[list[str] | None, list[str]]:
-    if not wrapped.has_labels:
-        if given:
-            raise InputError("--classes is given, but no output holds labels. Name one with --labels.")
-        return None, []
-    if given:
-        if wrapped.classes not in (None, len(given)):
-            raise InputError(
-                f"--classes has {len(given)} names, and the model {wrapped.classes} classes. Name each."
-            )
-        if len({name.casefold() for name in given}) < len(given):
-            raise InputError("--classes holds a name twice. Give each class its own.")
-        return list(given), []
-    if of_data and len(of_data) == wrapped.classes:
-        return list(of_data), [f"The classes are taken to be the data's, in its order: {', '.join(of_data)}."]
-    return None, ["The model's classes are not named, so its labels will not be scored. Pass --classes."]
+    wrapped: Wrapped, given: Sequence[str] | None, dataset: Dataset | None, notes: list[str]
+) -> list[str] | None:
+    if given and not wrapped.has_labels:
+        raise InputError("--classes is given, but no output holds labels. Name one with --labels.")
+    if wrapped.has_labels and wrapped.classes is None and not given:
+        notes.append("The model's class ids have no names, so its labels are not scored. Pass --classes.")
+    return name_classes(wrapped.classes, given, dataset, notes)

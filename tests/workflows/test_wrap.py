@@ -48,7 +48,7 @@ def save_outputs_by_hand(theirs, data, folder):
 def test_a_wrapped_model_scores_as_its_saved_outputs_do(wrap, cli, data, tmp_path):
     wrapped = wrap(*SAID, "--name", "Their [b]net")
     assert wrapped.code == 0
-    assert "12 / disparity" in wrapped.out and "classes are taken to be the data's" in wrapped.out
+    assert "12 / disparity" in wrapped.out and "classes were taken to be the data's" in wrapped.out
     save_outputs_by_hand(tmp_path / "theirs.onnx", data, tmp_path / "saved")
     ran = cli("run", "--engine", tmp_path / "out/fp32.onnx", "--data", data, "--json", tmp_path / "run.json")
     scored = cli(
@@ -98,8 +98,8 @@ def test_a_model_that_gives_nan_or_does_not_repeat_itself_fails(body, wrap, cli,
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (("--classes", "a,b"), "2 names, and the model 7 classes"),
-        (("--classes", "a,b,c,d,e,f,A"), "twice"),
+        (("--classes", "a,b"), "2 names, and the model has 7 classes"),
+        (("--classes", "a,b,c,d,e,f,a"), "twice"),
         (("--depth", "disparity", "--classes", "a,b"), "no output holds labels"),
         (("--scale", "1/0"), "not a number"),
         (("--mean", "0.4 0.4 0.4"), "not a number"),
@@ -123,3 +123,23 @@ def test_the_model_itself_is_never_overwritten(wrap, tmp_path):
     theirs.unlink()
     assert wrap(*SAID).code == 0
     assert "would be replaced" in wrap(*SAID, theirs=theirs).err
+
+
+@pytest.mark.slow
+def test_one_table_shows_every_baseline_beside_the_joint_model(cli, tiny_data, tmp_path, monkeypatch):
+    from cosem_bench.model.weights import save_model
+    from tests.tiny import tiny_model
+
+    monkeypatch.chdir(tmp_path)
+    data, small = ("--data", tiny_data), ("--size", "64x48", "--full-size", "64x48", "--precision", "fp32")
+    for name, changes in {"joint": {}, "depth": {"classes": 0}, "semantic": {"depth": False}}.items():
+        save_model(tiny_model(**changes), weights := tmp_path / f"{name}.safetensors")
+        assert cli("export", "--weights", weights, *data, *small, "--no-plans", "--out", name).code == 0
+    assert cli("wrap", joint_model(tmp_path / "TheirNet.onnx"), *data, *SAID, "--out", "theirs").code == 0
+    engines = [[f"{name}/fp32.onnx"] for name in ("joint", "depth", "semantic", "theirs")]
+    for number, engine in enumerate([*engines, ["depth/fp32.onnx", "--then", "semantic/fp32.onnx"]]):
+        assert cli("run", "--engine", *engine, *data, "--frames", 5, "--json", f"r/{number}.json").code == 0
+
+    table = cli("report", "r").out.split("\n\n")[0]
+    for name in ("Co-SemDepth", "M4Depth", "M4Semantic", "TheirNet", "M4Depth + M4Semantic"):
+        assert table.count(f"  {name}  ") == 1, table

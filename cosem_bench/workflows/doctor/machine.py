@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Literal
+from typing import Literal, cast
 
 from cosem_bench.errors import InputError
 from cosem_bench.runtime import sysfs
@@ -17,6 +17,8 @@ from cosem_bench.runtime.telemetry.nvml import NvmlSensors, driver_cuda_version,
 from cosem_bench.runtime.telemetry.tegra import TegraSensors
 from cosem_bench.runtime.tensorrt_library import find_tensorrt
 from cosem_bench.workflows.doctor.finding import Finding
+
+CudaApi = Literal["cuda-bindings", "pycuda"]
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 LOCK_CLOCKS = "Lock them with `sudo jetson_clocks` (until the next boot), and compare `run --fps` both ways."
@@ -33,7 +35,7 @@ class Machine:
 
     jetson: Jetson | None
     gpu: Gpu | None
-    cuda_apis: list[Literal["cuda-bindings", "pycuda"]]
+    cuda_apis: list[CudaApi]
     has_tensorrt: bool = False
     providers: tuple[str, ...] = ()
 
@@ -76,7 +78,7 @@ def _cuda(machine: Machine) -> Iterator[Finding]:
         else:
             device.close()
             machine.gpu = device.gpu
-            machine.cuda_apis.append(device.api)
+            machine.cuda_apis.append(cast(CudaApi, api))
     driver = driver_version()
     if gpu := machine.gpu:
         about = f"compute capability {gpu.compute_capability}, {gpu.multiprocessors} multiprocessors"
