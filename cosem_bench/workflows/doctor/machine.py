@@ -6,19 +6,18 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Literal, cast
+from typing import cast
 
 from cosem_bench.errors import InputError
 from cosem_bench.runtime import sysfs
 from cosem_bench.runtime.cuda import CUDA_APIS, Gpu, open_device
+from cosem_bench.runtime.cuda.device import CudaApi
 from cosem_bench.runtime.environment import describe_environment
 from cosem_bench.runtime.jetson import Jetson, find_jetson
 from cosem_bench.runtime.telemetry.nvml import NvmlSensors, driver_cuda_version, driver_version
 from cosem_bench.runtime.telemetry.tegra import TegraSensors
 from cosem_bench.runtime.tensorrt_library import find_tensorrt
 from cosem_bench.workflows.doctor.finding import Finding
-
-CudaApi = Literal["cuda-bindings", "pycuda"]
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 LOCK_CLOCKS = "Lock them with `sudo jetson_clocks` (until the next boot), and compare `run --fps` both ways."
