@@ -1,6 +1,5 @@
 """Score weights on synthetic flights that training never saw: python -m training.score --help"""
 
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +14,8 @@ from cosem_bench.metrics import Scorer
 from cosem_bench.model.config import PREVIOUS_DEPTH_FLOOR_M
 from cosem_bench.runtime.pipeline import Output, Pipeline
 from cosem_bench.workflows.evaluate import data_info, score_pipeline
+from cosem_bench.workflows.recipe import DEMO_WEIGHTS
 
-DEMO_WEIGHTS = Path(str(files("cosem_bench.model") / "demo.safetensors"))
 FIRST_SEED = 400  # apart from the training's, the calibration's and the check's
 
 
