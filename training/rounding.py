@@ -16,7 +16,7 @@ def round_depth_refiners(model: CoSemDepth) -> None:
     for level in ROUNDED_LEVELS:
         *hidden, _ = (x for x in model.depth[str(level)].modules() if isinstance(x, nn.Conv2d))
         for conv in hidden:
-            conv.forward = partial(_rounded_convolution, conv)
+            conv.forward = partial(_rounded_convolution, conv)  # type: ignore[method-assign]
 
 
 def _rounded_convolution(conv: nn.Conv2d, x: Tensor) -> Tensor:
