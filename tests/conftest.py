@@ -33,3 +33,37 @@ def cli(monkeypatch, capfd):
         return SimpleNamespace(code=stop.value.code or 0, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    pytest.importorskip("torch")
+    from cosem_bench.model.weights import save_model
+    from tests.tiny import tiny_model
+
+    path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
+    save_model(tiny_model(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    """Synthetic flights in Mid-Air's encodings, with split/train and split/test."""
+    pytest.importorskip("torch")
+    from tests.tiny import write_tiny_data
+
+    return write_tiny_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def tiny_bundle(tmp_path_factory, tiny_weights, tiny_data):
+    """Every precision at 64x48, without plans. Copy it before changing it."""
+    pytest.importorskip("onnxscript")
+    from cosem_bench.workflows.export import export
+    from cosem_bench.workflows.recipe import Options
+    from tests.tiny import SIZE
+
+    options = Options(weights=tiny_weights, data=tiny_data, full_size=SIZE)
+    exported = export(tmp_path_factory.mktemp("bundle"), options, size=SIZE, plans=False)
+    assert exported.passed
+    return exported.bundle.folder

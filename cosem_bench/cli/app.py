@@ -8,10 +8,13 @@ import typer
 from cosem_bench import __version__
 from cosem_bench.cli.build import build
 from cosem_bench.cli.console import BAD_INPUT, say
+from cosem_bench.cli.demo import demo
 from cosem_bench.cli.doctor import doctor
+from cosem_bench.cli.export import export
 from cosem_bench.cli.report import report
 from cosem_bench.cli.run import run
 from cosem_bench.cli.score import score
+from cosem_bench.cli.sweep import sweep
 from cosem_bench.cli.wrap import wrap
 from cosem_bench.errors import InputError
 
@@ -39,10 +42,13 @@ def _program(
     """Take Co-SemDepth to checked, timed engines, and choose the one to fly."""
 
 
+app.command()(demo)
+app.command()(export)
 app.command()(build)
 app.command()(run)
 app.command()(score)
 app.command()(wrap)
+app.command()(sweep)
 app.command()(doctor)
 app.command()(report)
 

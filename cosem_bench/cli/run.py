@@ -24,6 +24,18 @@ class CudaApi(str, Enum):
     pycuda = "pycuda"
 
 
+Frames = Annotated[
+    int | None, typer.Option(metavar="N", help="Repeat the data until N frames are timed; p99 needs 299.")
+]
+Duration = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Soak for this long, and show any drift.")
+]
+Fps = Annotated[
+    float | None,
+    typer.Option(metavar="R", help="Feed frames at this rate, dropping those that must wait."),
+]
+
+
 def run(
     engine: Annotated[
         Path, typer.Option(help="A .plan, an .onnx, or weights. A bare name is sought here, then in out/.")
@@ -36,16 +48,9 @@ def run(
     split: Split = None,
     columns: Columns = None,
     json: Json = None,
-    frames: Annotated[
-        int | None, typer.Option(metavar="N", help="Repeat the data until N frames are timed; p99 needs 299.")
-    ] = None,
-    duration: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Soak for this long, and show any drift.")
-    ] = None,
-    fps: Annotated[
-        float | None,
-        typer.Option(metavar="R", help="Feed frames at this rate, dropping those that must wait."),
-    ] = None,
+    frames: Frames = None,
+    duration: Duration = None,
+    fps: Fps = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each layer and stage.")] = False,
     save_predictions: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save each scored frame's output, for `score`.")

@@ -8,10 +8,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import onnx
 import onnx_ir as ir
 import onnxscript.optimizer
 import torch
 
+from cosem_bench.errors import InputError
+from cosem_bench.export.rewrite import attributes_of
 from cosem_bench.model.step import Step
 
 OPSET = 18
@@ -34,7 +37,7 @@ def quiet_exporter() -> Iterator[None]:
         logging.disable(before)
 
 
-def trace(step: Step) -> ir.Model:
+def trace(step: Step) -> onnx.ModelProto:
     """Each convolution is named `STAGE/MODULE`, where MODULE is its name in the PyTorch model."""
     with quiet_exporter():
         program = torch.onnx.export(
@@ -54,7 +57,7 @@ def trace(step: Step) -> ir.Model:
     # The exporter's notes hold stack traces, and with them the paths of this machine.
     for noted in (model, model.graph, *model.graph, *model.graph.inputs, *model.graph.initializers.values()):
         noted.metadata_props.clear()
-    return model
+    return ir.to_proto(model)
 
 
 def _name_by_stage(graph: ir.Graph) -> None:
@@ -77,3 +80,18 @@ def _stage_of(module: str) -> str | None:
     if match := re.match(r"(depth|semantic)\.(\d+)(?:\.(sweep|neighbourhood|refiner))?", module):
         return f"{match[1]}{match[2]}.{match[3] or 'rest'}"
     return module.split(".")[0] or None
+
+
+def check_for_tensorrt(model: onnx.ModelProto) -> None:
+    """Stop at a graph that TensorRT would build without complaint and then compute wrongly."""
+    opset = max(entry.version for entry in model.opset_import if not entry.domain)
+    modes = {
+        attributes_of(node).get("mode", b"bilinear")
+        for node in model.graph.node
+        if node.op_type == "GridSample"
+    }
+    if opset > MAX_OPSET or modes - {b"bilinear"}:
+        raise InputError(
+            f"PyTorch {torch.__version__} wrote opset {opset} with GridSample modes {sorted(modes)}, which TensorRT "
+            "would sample by nearest neighbour. Install torch 2.13 and export again."
+        )

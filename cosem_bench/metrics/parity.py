@@ -243,6 +243,19 @@ def gate(
     return streaming.verdict()
 
 
+def share_used(check: Check) -> float:
+    """How much of a limit was used: 0 for an exact engine, and over 1 for one that fails it."""
+    if check.status == "unchecked":
+        return 0.0
+    if check.value is None or not check.bound:
+        return 0.0 if check.status == "passed" else float("inf")
+    return (
+        (1 - check.value) / (1 - check.bound)
+        if check.limit in AT_LEAST
+        else max(check.value, 0) / check.bound
+    )
+
+
 def combined(parities: Sequence[Parity]) -> Parity:
     """One verdict of several: it passes if all do, and its two headline figures are the worst."""
     differences = [parity.depth_rel_diff for parity in parities if parity.depth_rel_diff is not None]

@@ -68,11 +68,15 @@ class Neighbourhood(nn.Module):
             return taken.reshape(-1, len(offsets), channels)
 
         tiles = around_corners(lattice(_TILE, _TILE, stride) + reach * (stride + 1)) / channels
-        products = tiles @ around_corners(lattice(window, window, stride)).transpose(1, 2)
+        products = around_corners(lattice(window, window, stride)) @ tiles.transpose(1, 2)
 
-        own = lattice(_TILE, _TILE, _TILE * window**2 + window, window**2 + 1)[:, None]
-        wanted = own + lattice(NEIGHBOURHOOD_SIDE, NEIGHBOURHOOD_SIDE, window)
+        in_window = lattice(_TILE, _TILE, window)[:, None] + lattice(
+            NEIGHBOURHOOD_SIDE, NEIGHBOURHOOD_SIDE, window
+        )
+        wanted = in_window * _TILE**2 + lattice(_TILE, _TILE, _TILE)[:, None]
         costs = products.flatten(1).index_select(1, wanted.flatten())
-        costs = costs.reshape(batch, groups, rows, columns, _TILE, _TILE, -1).permute(0, 6, 1, 2, 4, 3, 5)
+        # Two plain transposes are several times faster than one over seven axes.
+        costs = costs.reshape(batch * groups * rows, columns, _TILE, -1).transpose(1, 2)
+        costs = costs.reshape(batch, -1, NEIGHBOURHOOD_SIDE**2).transpose(1, 2)
         costs = costs.reshape(batch, -1, rows * _TILE, columns * _TILE)[:, :, :height, :width]
         return F.leaky_relu(costs, SLOPE)

@@ -13,7 +13,7 @@ from torch import Tensor
 from cosem_bench.errors import InputError
 from cosem_bench.files import write_whole
 from cosem_bench.model.config import CARRIED, PREVIOUS_DEPTH_FLOOR_M, Architecture, groups_at
-from cosem_bench.model.network import CoSemDepth
+from cosem_bench.model.network import FIRST_DEPTH_M, CoSemDepth
 from cosem_bench.model.tensorflow_checkpoint import find_index, read_checkpoint
 
 MAX_CLASSES = 255  # labels are bytes, and 255 marks a pixel without one
@@ -21,9 +21,12 @@ MAX_FILE_BYTES = 2 << 30
 _KINDS = "the authors' TensorFlow checkpoint, a .safetensors file or a PyTorch state dict"
 
 
-def load_model(path: Path | str, previous_depth_floor_m: float = PREVIOUS_DEPTH_FLOOR_M) -> CoSemDepth:
+def load_model(path: Path | str, previous_depth_floor_m: float | None = None) -> CoSemDepth:
     """The model in FP32, ready for inference."""
     path = Path(path)
+    floor_m = PREVIOUS_DEPTH_FLOOR_M if previous_depth_floor_m is None else previous_depth_floor_m
+    if not 0 <= floor_m < FIRST_DEPTH_M:
+        raise InputError(f"The previous depth's floor is {floor_m} m. Give 0 or more, such as 0.5.")
     tensors = {name: tensor.float() for name, tensor in _read(path).items()}
     try:
         architecture = _architecture_of(tensors)
@@ -33,7 +36,7 @@ def load_model(path: Path | str, previous_depth_floor_m: float = PREVIOUS_DEPTH_
             f"({error}). Pass {_KINDS} of one of those."
         ) from error
     with torch.device("meta"):
-        model = CoSemDepth(architecture, previous_depth_floor_m)
+        model = CoSemDepth(architecture, floor_m)
     if fault := _first_fault(tensors, model):
         raise InputError(f"{path} cannot be loaded as {architecture.name}: {fault}. Use another checkpoint.")
     model.load_state_dict(tensors, assign=True)

@@ -118,7 +118,7 @@ def _open_weights(
         bundle.verified(WEIGHTS)
         stored = bundle.manifest.model
         floor_m = stored.previous_depth_floor_m if floor_m is None else floor_m
-    model = load_model(path) if floor_m is None else load_model(path, floor_m)
+    model = load_model(path, floor_m)
     step = Step(model, size or DEFAULT_SIZE, 1 if exit_level is None else exit_level)
 
     runner: Runner

@@ -59,8 +59,8 @@ class Pipeline:
         min_baseline_m: float | None = None,
         previous_depth_floor_m: float | None = None,
     ) -> None:
-        if min_baseline_m is not None and not 0 < min_baseline_m < MAX_STEP_M:
-            raise InputError(f"min_baseline_m is {min_baseline_m}. Give a distance above 0, such as 0.2.")
+        if min_baseline_m is not None:
+            check_min_baseline(min_baseline_m)
         if not isinstance(engine, Opened):
             engine = open_engine(
                 Path(engine), size, exit_level, previous_depth_floor_m, device, cuda, allow_failed
@@ -202,6 +202,11 @@ class Pipeline:
         _, _, height, width = output.shape
         wide = output[0, 0].take(_nearest(width, self.size[0]), 1)
         return wide.take(_nearest(height, self.size[1]), 0)
+
+
+def check_min_baseline(min_baseline_m: float) -> None:
+    if not 0 < min_baseline_m < MAX_STEP_M:
+        raise InputError(f"The least baseline is {min_baseline_m} m. Give a distance above 0, such as 0.2.")
 
 
 @lru_cache(maxsize=64)

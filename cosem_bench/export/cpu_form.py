@@ -1,0 +1,72 @@
+"""The same arithmetic through the kernels that are fast in ONNX Runtime on a CPU.
+
+TensorRT fuses the usual forms of these operators, so they are changed in the CPU's files alone.
+"""
+
+from math import prod
+
+import numpy as np
+import onnx
+
+from cosem_bench.export.rewrite import Rewrite, attributes_of
+
+
+def cpu_form(model: onnx.ModelProto) -> onnx.ModelProto:
+    graph = Rewrite(model)
+
+    for node in graph:
+        if node.op_type == "GridSample":
+            _sample_without_border(graph, node)
+        elif node.op_type in ("ReduceSum", "ReduceMean") and _reduces_one_inner_axis(graph, node):
+            _reduce_by_product(graph, node)
+        elif node.op_type == "Gather" and _picks_columns(graph, node):
+            _gather_elements(graph, node)
+        else:
+            graph.keep(node)
+    return graph.finish()
+
+
+def _sample_without_border(graph: Rewrite, node: onnx.NodeProto) -> None:
+    """Only zero padding has a fast kernel, so clamp the grid to the outer pixels' centres first."""
+    image, grid = node.input
+    _, _, height, width = graph.shape(image)
+    edge = 1 - 1 / np.array([width, height], np.float32)
+    if width == height:
+        inside = graph.add("Clip", grid, -edge[0], edge[0])
+    else:
+        # Broadcasting over an axis of two is slow, so the bounds are as long as a row of the grid.
+        row = graph.add("Expand", edge, list(graph.shape(grid)[2:]))
+        inside = graph.add("Max", graph.add("Min", grid, row), graph.add("Neg", row))
+    graph.add(
+        "GridSample", image, inside, output=node.output[0], **attributes_of(node) | {"padding_mode": "zeros"}
+    )
+
+
+def _reduces_one_inner_axis(graph: Rewrite, node: onnx.NodeProto) -> bool:
+    axes, shape = graph.constant(node.input[1]), graph.shape(node.input[0])
+    return len(axes) == 1 and prod(shape[axes[0] % len(shape) + 1 :]) > 1
+
+
+def _reduce_by_product(graph: Rewrite, node: onnx.NodeProto) -> None:
+    """A row of ones times the tensor is five times faster than the reduction."""
+    shape = graph.shape(node.input[0])
+    axis = graph.constant(node.input[1])[0] % len(shape)
+    ones = np.full((1, shape[axis]), 1 if node.op_type == "ReduceSum" else 1 / shape[axis], np.float32)
+    stacked = graph.add("Reshape", node.input[0], [prod(shape[:axis]), shape[axis], -1])
+    graph.add(
+        "Reshape",
+        graph.add("MatMul", ones, stacked),
+        list(graph.shape(node.output[0])),
+        output=node.output[0],
+    )
+
+
+def _picks_columns(graph: Rewrite, node: onnx.NodeProto) -> bool:
+    return len(graph.shape(node.input[0])) == 2 and attributes_of(node).get("axis") == 1
+
+
+def _gather_elements(graph: Rewrite, node: onnx.NodeProto) -> None:
+    """Gather calls memcpy for each single number; GatherElements does not."""
+    columns = graph.constant(node.input[1]).astype(np.int32)
+    everywhere = graph.add("Expand", columns, list(graph.shape(node.output[0])))
+    graph.add("GatherElements", node.input[0], everywhere, axis=1, output=node.output[0])

@@ -1,0 +1,2 @@
+def winograd_form(model):
+    return model
