@@ -1,6 +1,6 @@
 """Mid-Air frames through `read_frames`, against a plain loop on one thread.
 
-    python benchmarks/reading.py MIDAIR [--split SPLIT] [--frames 120] [--rounds 7]
+    python -m benchmarks.reading MIDAIR [--split SPLIT] [--frames 120] [--rounds 7]
 
 The frames must be loose, with disparity and native labels. Both routes give the same arrays.
 """

@@ -1,8 +1,9 @@
 """`cosem-bench export`, and the options that it shares with `sweep`."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -81,7 +82,7 @@ def options_of(context: typer.Context) -> "Options":
 
     given = {name: value for name, value in context.params.items() if value is not None}
     given["precisions"] = given["precision"].lower()
-    parsers = {
+    parsers: dict[str, Callable[[str], Any]] = {
         "weights": Path,
         "data": Path,
         "columns": parse_columns,

@@ -15,31 +15,13 @@ def cpu_form(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = Rewrite(model)
 
     for node in graph:
-        if node.op_type == "GridSample":
-            _sample_without_border(graph, node)
-        elif node.op_type in ("ReduceSum", "ReduceMean") and _reduces_one_inner_axis(graph, node):
+        if node.op_type in ("ReduceSum", "ReduceMean") and _reduces_one_inner_axis(graph, node):
             _reduce_by_product(graph, node)
         elif node.op_type == "Gather" and _picks_columns(graph, node):
             _gather_elements(graph, node)
         else:
             graph.keep(node)
     return graph.finish()
-
-
-def _sample_without_border(graph: Rewrite, node: onnx.NodeProto) -> None:
-    """Only zero padding has a fast kernel, so clamp the grid to the outer pixels' centres first."""
-    image, grid = node.input
-    _, _, height, width = graph.shape(image)
-    edge = 1 - 1 / np.array([width, height], np.float32)
-    if width == height:
-        inside = graph.add("Clip", grid, -edge[0], edge[0])
-    else:
-        # Broadcasting over an axis of two is slow, so the bounds are as long as a row of the grid.
-        row = graph.add("Expand", edge, list(graph.shape(grid)[2:]))
-        inside = graph.add("Max", graph.add("Min", grid, row), graph.add("Neg", row))
-    graph.add(
-        "GridSample", image, inside, output=node.output[0], **attributes_of(node) | {"padding_mode": "zeros"}
-    )
 
 
 def _reduces_one_inner_axis(graph: Rewrite, node: onnx.NodeProto) -> bool:

@@ -17,7 +17,7 @@ Target = Literal["tensorrt", "cpu"]
 # Without VNNI, x86 adds pairs of products in 16 bits; weights of 7 bits keep that from saturating.
 _LARGEST_WEIGHT = {"tensorrt": 127, "cpu": 64}
 # What tensor cores, and ONNX Runtime's direct convolution, take without a slower path.
-CHANNEL_MULTIPLE = {"tensorrt": 32, "cpu": 4}
+CHANNEL_MULTIPLE = {"tensorrt": 32, "cpu": 8}
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,11 @@ class Quantiser:
     def _write_conv(self, graph: Rewrite, node: onnx.NodeProto, chosen: Collection[str]) -> None:
         layer = self.layers[_layer_name(node)]
         name, x = layer.name, node.input[0]
-        weight = graph.constant(node.input[1]).astype(np.float64)
-        # The exporter drops a bias of zeros.
-        bias = graph.constant(node.input[2]).astype(np.float64) if node.input[2:] else np.zeros(len(weight))
+        weight, bias = (array.astype(np.float64) for array in graph.weight_and_bias(node))
         # A leaky ReLU commutes with a positive scale, so the next layer's input scales fold into this one.
-        out_scales = self._scales(layer.feeds) if layer.feeds in chosen else np.ones(len(weight))
+        out_scales = (
+            self._scales(layer.feeds) if layer.feeds and layer.feeds in chosen else np.ones(len(weight))
+        )
         touching = name in chosen or layer.feeds in chosen
         extra_out = self._padding(len(weight)) if layer.feeds and touching else 0
         extra_in = self._padding(weight.shape[1]) if name in chosen or self._feeder.get(name) in chosen else 0
@@ -103,9 +103,7 @@ class Quantiser:
         integers, steps, bias = self._rounded[name]
         integers, steps, bias = padded(integers), padded(steps / out_scales, 1), padded(bias / out_scales)
         if name not in self._feeder:
-            x = graph.add("Mul", x, (1 / self._scales(name)).astype(self._float).reshape(-1, 1, 1))
-            if extra_in:
-                x = graph.add("Pad", x, [0, 0, 0, 0, 0, extra_in, 0, 0])
+            x = self._equalised(graph, x, self._scales(name), extra_in)
         grid = self._input_grid(name, chosen)
         x = self._through_int8(graph, x, grid)
         zeros = np.zeros(len(steps), np.int8)
@@ -124,6 +122,15 @@ class Quantiser:
         # ONNX Runtime has an integer kernel only where the output is quantised at once.
         y = graph.repeat(node, x, w, b_name)
         self._through_int8(graph, y, self._output_grid(name, out_scales), node.output[0])
+
+    def _equalised(self, graph: Rewrite, x: str, scales: np.ndarray, extra: int) -> str:
+        """Pad and scale an input that has no convolution before it to do that for nothing."""
+        if extra:
+            source = graph.producer[x]
+            parts = source.input if source.op_type == "Concat" else [x]
+            zeros = graph.add("Expand", self._float(0), [1, extra, *graph.shape(x)[2:]])
+            x = graph.add("Concat", *parts, zeros, axis=1)
+        return graph.add("Mul", x, np.pad(1 / scales, (0, extra)).astype(self._float).reshape(-1, 1, 1))
 
     def _through_int8(self, graph: Rewrite, x: str, grid: Grid, output: str = "") -> str:
         step = self._float(grid.step)

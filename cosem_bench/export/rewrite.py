@@ -39,6 +39,11 @@ class Rewrite:
     def constant(self, name: str) -> np.ndarray:
         return numpy_helper.to_array(self._constants[name])
 
+    def weight_and_bias(self, conv: onnx.NodeProto) -> tuple[np.ndarray, np.ndarray]:
+        weight = self.constant(conv.input[1])
+        # The exporter drops a bias of zeros.
+        return weight, self.constant(conv.input[2]) if conv.input[2:] else np.zeros(len(weight), weight.dtype)
+
     def is_constant(self, name: str) -> bool:
         return name in self._constants
 

@@ -8,7 +8,6 @@ import torch
 from cosem_bench.export.calibrate import Observed
 
 _TINY = 1e-4  # every scale stays a normal FP16 number
-_FRAMES_INSIDE = 0.8  # the share of frames in which a channel is never clipped
 _DAMPING = 0.01  # of the mean variance; keeps rounding from relying on inputs that barely vary
 
 
@@ -31,9 +30,8 @@ class Grid:
 
 
 def channel_range(extremes: list[np.ndarray]) -> np.ndarray:
-    """(2, channels): least and greatest, without the wildest frames' extremes."""
-    least, greatest = np.stack(extremes, 1)
-    return np.stack([np.quantile(least, 1 - _FRAMES_INSIDE, 0), np.quantile(greatest, _FRAMES_INSIDE, 0)])
+    """(2, channels): a typical frame's least and greatest. One wild pixel would waste most of the grid."""
+    return np.median(extremes, 0)
 
 
 def equalising_scales(observed: Observed) -> np.ndarray:

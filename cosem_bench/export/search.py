@@ -15,6 +15,9 @@ from cosem_bench.progress import Progress
 HEADROOM = 0.6
 WORTH_HAVING_PCT = 50.0  # below this an INT8 engine is hardly faster than an FP16 one
 MIN_ARITHMETIC_PCT = 0.15  # a smaller layer adds error, and saves less than its conversions cost
+# Depth's coarse levels hold about 2% of the arithmetic, and in INT8 they now and then put a whole near
+# object too far: too seldom for calibration flights to show it, and too often to fly.
+COARSE_LEVEL = 4
 
 _LABEL_LIMITS = ("label_agreement", "class_agreement", "miou_lost")
 
@@ -36,11 +39,8 @@ class Search:
         self._layers, self._probe, self._progress = layers, probe, progress
         total = sum(layer.multiplications for layer in layers.values())
         self._pct = {name: 100 * layer.multiplications / total for name, layer in layers.items()}
-        self.candidates = [
-            name
-            for name, layer in layers.items()
-            if layer.activated and self._pct[name] >= MIN_ARITHMETIC_PCT
-        ]
+        self._for_depth = any(name.startswith("depth") for name in layers)
+        self.candidates = [name for name in layers if self._never(name) is None]
         self._sensitivity: dict[str, Check] = {}
 
     def choose(self, trial: Trial, can_write: Callable[[str], bool]) -> Choice:
@@ -65,6 +65,15 @@ class Search:
                 return self._choice(order[:count], verdicts[count], can_write)
         return self._choice(order[:fewest], verdicts[fewest], can_write)
 
+    def _never(self, name: str) -> str | None:
+        """Why a layer is not even tried."""
+        part, level = name.split(".")[:2]
+        if not self._layers[name].activated:
+            return "it feeds a normalisation or a prediction, which needs its full range"
+        if self._for_depth and part != "semantic" and int(level) >= COARSE_LEVEL:
+            return "too coarse: an error here can move a whole region's depth"
+        return "too little arithmetic to gain" if self._pct[name] < MIN_ARITHMETIC_PCT else None
+
     def _measure(self) -> None:
         """Fly with each layer alone in INT8. The decoders share nothing, so one flight tries one of each."""
         if self._sensitivity:
@@ -87,10 +96,8 @@ class Search:
 
     def _choice(self, chosen: list[str], parity: Parity, can_write: Callable[[str], bool]) -> Choice:
         def reason(name: str) -> str:
-            if not self._layers[name].activated:
-                return "it feeds a normalisation or a prediction, which needs its full range"
-            if name not in self.candidates:
-                return "too little arithmetic to gain"
+            if never := self._never(name):
+                return never
             if not can_write(name):
                 return "its channels do not fill an integer kernel"
             check = self._sensitivity[name]

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -55,8 +56,10 @@ def trace(step: Step) -> onnx.ModelProto:
         onnxscript.optimizer.optimize_ir(model, input_size_limit=_FOLD_LIMIT, output_size_limit=_FOLD_LIMIT)
     _name_by_stage(model.graph)
     # The exporter's notes hold stack traces, and with them the paths of this machine.
-    for noted in (model, model.graph, *model.graph, *model.graph.inputs, *model.graph.initializers.values()):
-        noted.metadata_props.clear()
+    graph = model.graph
+    noted: list[Any] = [model, graph, *graph, *graph.inputs, *graph.initializers.values()]
+    for each in noted:
+        each.metadata_props.clear()
     return ir.to_proto(model)
 
 
@@ -92,6 +95,6 @@ def check_for_tensorrt(model: onnx.ModelProto) -> None:
     }
     if opset > MAX_OPSET or modes - {b"bilinear"}:
         raise InputError(
-            f"PyTorch {torch.__version__} wrote opset {opset} with GridSample modes {sorted(modes)}, which TensorRT "
-            "would sample by nearest neighbour. Install torch 2.13 and export again."
+            f"PyTorch {torch.__version__} wrote opset {opset} with GridSample modes {sorted(modes)}, "
+            "which TensorRT would sample by nearest neighbour. Install torch 2.13 and export again."
         )

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, ValidationError
-from pydantic_core import from_json
+from pydantic import Field
 
 from cosem_bench.errors import InputError
 from cosem_bench.formats.archive import Archive, put_array, writing_archive
 from cosem_bench.formats.manifest import Manifest
-from cosem_bench.formats.record import Record, Size
+from cosem_bench.formats.record import Record, Size, parse_versioned
 
 VERSION = 1
 MAX_FRAMES = 20_000
@@ -79,7 +78,7 @@ class Clip:
     def __init__(self, path: Path) -> None:
         self._archive = Archive(path, "clip", Manifest.REMEDY)
         try:
-            index = self._read_index(path)
+            index = parse_versioned(_Index, self._archive.content(_INDEX), VERSION, path, self.refusal)
         except InputError:
             self.close()
             raise
@@ -109,21 +108,3 @@ class Clip:
             found = "missing" if array is None else f"{array.dtype} {array.shape}"
             raise self.refusal(f"{number}/{name} is {found}, where {dtype} {shape} is expected")
         return array
-
-    def _read_index(self, path: Path) -> _Index:
-        text = self._archive.content(_INDEX)
-        try:
-            content = from_json(text)
-        except ValueError as error:
-            raise self.refusal(f"its {_INDEX} is not JSON ({error})") from error
-        version = content.get("format_version") if isinstance(content, dict) else None
-        if isinstance(version, int) and version > VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this release reads up to {VERSION}. "
-                "Upgrade cosem-bench."
-            )
-        try:
-            return _Index.model_validate(content)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise self.refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error

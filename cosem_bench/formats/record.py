@@ -1,5 +1,6 @@
 """What every stored record shares: strict fields, a format version, and whole-or-nothing JSON."""
 
+from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, TypeVar
@@ -19,6 +20,7 @@ Side = Annotated[int, Field(ge=1, le=4 * MAX_SIDE_PX)]
 Size = tuple[Side, Side]
 """Width, then height, in pixels."""
 
+R = TypeVar("R", bound="Record")
 D = TypeVar("D", bound="Document")
 
 
@@ -51,20 +53,27 @@ class Document(Record):
             raise refusal("there is no such file")
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise refusal(f"it is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB")
-        try:
-            fields = from_json(path.read_bytes())
-        except ValueError as error:
-            raise refusal(f"it is not JSON ({error})") from error
-        version = fields.get("format_version") if isinstance(fields, dict) else None
-        if not isinstance(version, int) or version < 1:
-            raise refusal("it has no format_version")
-        if version > cls.VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this release reads up to {cls.VERSION}. "
-                "Upgrade cosem-bench."
-            )
-        try:
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        return parse_versioned(cls, path.read_bytes(), cls.VERSION, path, refusal)
+
+
+def parse_versioned(
+    kind: type[R], text: bytes, newest: int, path: Path, refusal: Callable[[str], InputError]
+) -> R:
+    """The version is read first, so that a newer file is never reported as a damaged one."""
+    try:
+        fields = from_json(text)
+    except ValueError as error:
+        raise refusal(f"it is not JSON ({error})") from error
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise refusal("it has no format_version")
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {newest}. "
+            "Upgrade cosem-bench."
+        )
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error

@@ -74,7 +74,7 @@ class Check(Record):
     bound: float
     value: float | None = None
     class_name: str | None = None
-    on: Literal["clip", "data"] | None = None
+    on: Literal["clip", "data", "calibration"] | None = None
 
     @property
     def name(self) -> str:

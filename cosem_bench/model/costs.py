@@ -28,8 +28,12 @@ class Sweep(nn.Module):
         batch, groups, channels, height, width = features.shape
         middle = SWEEP_STEPS // 2
         steps = torch.arange(-middle, middle + 1, device=features.device).unsqueeze(1) * self.pixel
-        tried = (parallax.reshape(batch, 1, 1, -1) + steps).clamp(min=_MIN_PARALLAX_PX * self.pixel)
-        grid = (rays.origin + tried * rays.direction).permute(0, 2, 3, 1)
+        # Once for x and once for y, so that the grid is made in the layout in which it is read.
+        twice = parallax.reshape(batch, 1, -1).expand(-1, 2, -1).transpose(1, 2).reshape(batch, 1, -1)
+        tried = (twice + steps).clamp(min=_MIN_PARALLAX_PX * self.pixel)
+        # Clamping to the outer pixels' centres is border padding, and five times faster on a CPU.
+        edge = 1 - 1 / torch.where(torch.arange(twice.shape[2], device=twice.device) % 2 == 0, width, height)
+        grid = (rays.origin + tried * rays.direction).minimum(edge).maximum(-edge).unflatten(2, (-1, 2))
 
         samples = _sample(previous, grid).reshape(batch, groups, channels, SWEEP_STEPS, -1)
         costs = (samples * features.reshape(batch, groups, channels, 1, -1)).mean(2)
@@ -38,7 +42,7 @@ class Sweep(nn.Module):
 
 
 def _sample(image: Tensor, grid: Tensor) -> Tensor:
-    return F.grid_sample(image, grid, mode="bilinear", padding_mode="border", align_corners=False)
+    return F.grid_sample(image, grid, mode="bilinear", padding_mode="zeros", align_corners=False)
 
 
 class Neighbourhood(nn.Module):

@@ -18,8 +18,8 @@ _MIN_SQUARED_LENGTH = 1e-12  # lengths vanish in a hover and at the focus of exp
 class Rays(NamedTuple):
     """One level's geometry. Grid coordinates run from -1 to 1 across the image's outer edges."""
 
-    origin: Tensor  # (B, 2, 1, h w): where a point at infinity was, in grid coordinates
-    direction: Tensor  # (B, 2, 1, h w): how that moves with one unit of parallax
+    origin: Tensor  # (B, 1, h w 2): x, y of where a point at infinity was, in grid coordinates
+    direction: Tensor  # (B, 1, h w 2): how that moves with one unit of parallax
     gain: Tensor  # (B, 1, h, w): parallax x (depth x forward + t_z)
     forward: Tensor  # (B, 1, h, w): the rotated ray's z
     previous_gain: Tensor  # (B, 1, h, w): the gain without rotation
@@ -72,7 +72,7 @@ class Geometry(nn.Module):
         origin = (at_infinity + centre) * self.to_grid - 1
         direction = flow / gain * (self.to_grid * PARALLAX_UNIT_PX)
 
-        lines = [self._by_level(pair.unsqueeze(2)) for pair in (origin, direction)]
+        lines = [self._by_level(xy.transpose(1, 2).reshape(len(xy), 1, -1), 2) for xy in (origin, direction)]
         maps = [self._by_level(flat) for flat in (gain, forward, _length(shift - pull * offset))]
         advance = advance.unsqueeze(3)
         return {
@@ -82,8 +82,8 @@ class Geometry(nn.Module):
             for i, (level, shape) in enumerate(self.shapes.items())
         }
 
-    def _by_level(self, pixels: Tensor) -> Sequence[Tensor]:
-        return pixels.split([height * width for height, width in self.shapes.values()], -1)
+    def _by_level(self, pixels: Tensor, each: int = 1) -> Sequence[Tensor]:
+        return pixels.split([each * height * width for height, width in self.shapes.values()], -1)
 
 
 def _length(vectors: Tensor) -> Tensor:

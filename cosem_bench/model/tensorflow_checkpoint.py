@@ -14,6 +14,7 @@ _REFINER = re.compile(
     r"([ds])_estimator/levels/(\d+)/\w+_refiner/(prep|est_[ds])_conv_layers/(\d+)/(kernel|bias)"
 )
 _ENCODER_PARTS = {"conv_layers_s1": "conv", "conv_layers_s2": "down", "dn_layers": "norm"}
+_DECODERS = {"d": "depth", "s": "semantic"}
 _PREPARING_LAYERS = 3  # the authors keep a refiner's seven convolutions in two lists
 
 
@@ -51,7 +52,7 @@ def read_checkpoint(index: Path) -> dict[str, np.ndarray]:
         found = {name: reader.get_tensor(key) for key, name in names.items() if name}
     except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
         raise InputError(
-            f"The checkpoint {index.with_suffix('')} is damaged or incomplete ({str(error).splitlines()[0]}). "
+            f"The checkpoint {index} is damaged or incomplete ({str(error).splitlines()[0]}). "
             "Copy its .index and .data files again."
         ) from error
     return {name: _our_layout(name, array) for name, array in found.items()}
@@ -64,7 +65,7 @@ def _our_name(key: str) -> str | None:
     elif match := _REFINER.fullmatch(key):
         decoder, level, half, layer, variable = match.groups()
         position = int(layer) + (0 if half == "prep" else _PREPARING_LAYERS)
-        name = f"{'depth' if decoder == 'd' else 'semantic'}.{int(level) + 1}.refiner.convs.{position}.{variable}"
+        name = f"{_DECODERS[decoder]}.{int(level) + 1}.refiner.convs.{position}.{variable}"
     else:
         return None
     return name.replace("kernel", "weight")

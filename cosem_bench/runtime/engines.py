@@ -51,7 +51,7 @@ def open_engine(
             )
         raise InputError(f"There is no engine at {path}. {hint}")
     if kind == ".onnx":
-        runner, entry = _open_graph(path, bundle, device, allow_failed)
+        runner, entry = _open_graph(path, bundle, device, cuda, allow_failed)
     elif device == "cpu":
         raise InputError(f"{path} runs only on a GPU. For the CPU, choose one of the .onnx files.")
     else:
@@ -67,13 +67,13 @@ def open_engine(
 
 
 def _open_graph(
-    path: Path, bundle: Bundle | None, device: str | None, allow_failed: bool
+    path: Path, bundle: Bundle | None, device: str | None, cuda: str, allow_failed: bool
 ) -> tuple[Runner, GraphEntry | None]:
     entry = bundle.graph(path.name, allow_failed=allow_failed) if bundle else None
     if device == "cuda":
         from cosem_bench.runtime.ort_cuda import OrtCudaRunner
 
-        return OrtCudaRunner(path), entry
+        return OrtCudaRunner(path, cuda=cuda), entry
     from cosem_bench.runtime.ort_cpu import OrtCpuRunner
 
     if bundle and entry and entry.simulation:

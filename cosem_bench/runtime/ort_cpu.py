@@ -90,7 +90,7 @@ def host_buffers(tensors: list[Any], graph_name: str) -> dict[str, np.ndarray]:
         dtype = _DTYPES.get(tensor.type.removeprefix("tensor(").removesuffix(")"))
         if dtype is None or not all(isinstance(side, int) for side in tensor.shape):
             raise InputError(
-                f"{graph_name} is not one of our graphs: {tensor.name} is {tensor.type} of shape {tensor.shape}. "
+                f"{graph_name} is not one of our graphs: {tensor.name} is {tensor.type} {tensor.shape}. "
                 "Adapt it with `cosem-bench wrap`."
             )
         buffers[tensor.name] = np.zeros(tensor.shape, dtype)

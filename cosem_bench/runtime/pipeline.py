@@ -30,7 +30,7 @@ _NO_TURN, _NO_MOVE = np.array([1.0, 0, 0, 0]), np.zeros(3)
 
 @dataclass(frozen=True)
 class Output:
-    """Arrays are (height, width) at the engine's size and the caller's to keep; None if the model has none."""
+    """Arrays are (height, width) at the engine's size, and the caller's to keep. A model may lack some."""
 
     depth_m: np.ndarray | None  # float32, planar, always finite; all 0 unless `depth_valid`
     labels: np.ndarray | None  # uint8
@@ -127,10 +127,11 @@ class Pipeline:
         self, rgb_uint8: np.ndarray, intrinsics: Numbers | None, lens: Lens | None = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The frame undistorted and stretched to the engine's size, and the intrinsics that go with that."""
-        dtype, shape = getattr(rgb_uint8, "dtype", type(rgb_uint8).__name__), getattr(rgb_uint8, "shape", ())
-        if dtype != np.uint8 or len(shape) != 3 or shape[2] != 3 or 0 in shape:
+        dtype = rgb_uint8.dtype if isinstance(rgb_uint8, np.ndarray) else type(rgb_uint8).__name__
+        shape = rgb_uint8.shape if isinstance(rgb_uint8, np.ndarray) else (0,)
+        if dtype != np.uint8 or shape[2:] != (3,) or 0 in shape:
             raise InputError(f"The image is {dtype} of shape {shape}. Pass uint8 RGB of shape (H, W, 3).")
-        size = (shape[1], shape[0])
+        size = (rgb_uint8.shape[1], rgb_uint8.shape[0])
         camera = None if intrinsics is None else _checked_intrinsics(intrinsics, size)
         if lens is not None:
             if camera is None:
@@ -139,9 +140,12 @@ class Pipeline:
             return cv2.remap(rgb_uint8, whole, fraction, cv2.INTER_LINEAR), camera
         if size == self.size:
             return rgb_uint8, camera
-        if camera is not None:
-            camera = camera * ((self.size[0] / size[0], self.size[1] / size[1]) * 2)
-        return cv2.resize(rgb_uint8, self.size, interpolation=cv2.INTER_LINEAR), camera
+        x, y = size[0] / self.size[0], size[1] / self.size[1]
+        # The same bilinear stretch as cv2.resize and as fast, but that truncates, and darkens the image.
+        source = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        image = cv2.warpAffine(rgb_uint8, source, self.size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+        return image, None if camera is None else camera / (x, y, x, y)
 
     def reset(self) -> None:
         """Forget the flight. The next frame is a first frame."""
@@ -170,7 +174,7 @@ class Pipeline:
     def _feed_motion(
         self, image: np.ndarray, motion: tuple[np.ndarray, np.ndarray], camera: np.ndarray
     ) -> tuple[float | None, bool, tuple[np.ndarray, np.ndarray] | None]:
-        """Returns the baseline if depth will be valid, whether to keep the state, and the next `_since_kept`."""
+        """Returns the baseline if depth will be valid, whether the state stays, and `_since_kept`."""
         rotation, translation = motion if self._since_kept is None else compose(*self._since_kept, *motion)
         afresh = self._since_kept is None or _turned_away(rotation, camera, self.size)
         inputs = self.runner.inputs

@@ -27,10 +27,14 @@ STATE_OUT = "state_out_"
 
 class Runner(Protocol):
     info: RunnerInfo
-    inputs: Mapping[str, np.ndarray]
-    """Host buffers of every input but the state, to be filled in place before `run`."""
-    outputs: Mapping[str, np.ndarray]
-    """Host buffers of every output but the state. They exist from the start; each `run` overwrites them."""
+
+    @property
+    def inputs(self) -> Mapping[str, np.ndarray]:
+        """Host buffers of every input but the state, to be filled in place before `run`."""
+
+    @property
+    def outputs(self) -> Mapping[str, np.ndarray]:
+        """Host buffers of every output but the state. They exist from the start; `run` overwrites them."""
 
     def run(self, keep_state: bool = False) -> None:
         """Run one step and wait for it. Its new state feeds the next step, unless the old is to be kept."""

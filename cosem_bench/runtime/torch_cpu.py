@@ -11,7 +11,8 @@ from cosem_bench.runtime.runner import state_pairs
 
 class TorchCpuRunner:
     def __init__(self, step: Step) -> None:
-        self.step = step
+        # oneDNN convolves this layout without reordering it first.
+        self.step = step.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.info = RunnerInfo(
             runtime="pytorch", version=torch.__version__, device="cpu", threads=torch.get_num_threads()
         )

@@ -9,7 +9,7 @@ import torch
 from cosem_bench.errors import InputError
 from cosem_bench.export.cpu_form import cpu_form
 from cosem_bench.export.int8 import Target
-from cosem_bench.export.search import WORTH_HAVING_PCT
+from cosem_bench.export.search import WORTH_HAVING_PCT, Choice
 from cosem_bench.export.simulate import simulation
 from cosem_bench.export.trace import check_for_tensorrt, trace
 from cosem_bench.export.winograd import winograd_form
@@ -91,15 +91,15 @@ class Bundler:
             )
         if parity.depth_rel_diff is None:
             raise InputError(
-                f"The camera never moves {self._recipe.min_baseline_m:g} m in {self._info.name}, so there is no "
-                "depth to check. Name other flights with --split."
+                f"The camera never moves {self._recipe.min_baseline_m:g} m in {self._info.name}, so "
+                "there is no depth to check. Name other flights with --split."
             )
         if parity.depth_rel_diff <= LIMITS["fp32"]["depth_rel_diff"]:
             return False
         self._notes.append(
             f"The reference does not repeat itself: nudging its weights by {NUDGE:g} changes depth by "
-            f"{parity.depth_rel_diff:.2%}. So the gate restarts engine and reference every {RESTART_EVERY} frames, "
-            "and says nothing of longer flights."
+            f"{parity.depth_rel_diff:.2%}. So the gate restarts engine and reference every "
+            f"{RESTART_EVERY} frames, and says nothing of longer flights."
         )
         return True
 
@@ -126,17 +126,21 @@ class Bundler:
             names, baseline_m = self._variant.class_names, self._recipe.min_baseline_m
             calibration = Calibration(flights, names, self._restart_every, baseline_m)
             for target, graph, choice in quantise(self._step, floats, calibration, self._progress):
-                entry = self._add(graph, "int8", target)
-                entry.quantisation = choice.quantisation
-                if not choice.parity.passed:  # passing on the clip would not undo that evidence
-                    entry.parity = combined(
-                        [entry.parity, marked(choice.parity, "data", self._restart_every)]
-                    )
-                    self._notes.append(
-                        f"No INT8 graph worth having passes ({target} form): even with {WORTH_HAVING_PCT:g}% of the "
-                        f"arithmetic quantised, the calibration flights fail {', '.join(choice.parity.failed)}. "
-                        "Fly FP16."
-                    )
+                self._add_int8(graph, target, choice)
+
+    def _add_int8(self, graph: onnx.ModelProto, target: Target, choice: Choice) -> None:
+        entry, share_pct = self._add(graph, "int8", target), choice.quantisation.arithmetic_pct
+        entry.quantisation = choice.quantisation
+        if not choice.parity.passed:  # passing on the clip would not undo that evidence
+            entry.parity = combined([entry.parity, marked(choice.parity, "calibration", self._restart_every)])
+            self._notes.append(
+                f"No INT8 graph worth having passes ({target} form): with {share_pct:.0f}% of the arithmetic "
+                f"quantised, the calibration flights still fail {', '.join(choice.parity.failed)}. Use FP16."
+            )
+        elif share_pct < WORTH_HAVING_PCT:
+            self._notes.append(
+                f"INT8 is hardly worth having ({target} form): it covers {share_pct:.0f}% of the arithmetic."
+            )
 
     def _add(self, graph: onnx.ModelProto, precision: Precision, target: Target) -> GraphEntry:
         """Save a graph, and gate the very file that a CPU will run for it."""

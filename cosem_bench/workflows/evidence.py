@@ -109,11 +109,9 @@ class Evidence:
             self.accuracy = self._on_clips[0].accuracy
         else:
             self._score(manifest.restart_every)
-        if alone and same_classes:
+        if alone and same_classes and not self._pattern:  # the manifest knows of no drops
             own = manifest.reference_accuracy if manifest.model.is_full else None
             self.full_model_accuracy = manifest.full_model_accuracy or own
-        if self._pattern and self.full_model_accuracy:
-            self.notes.append("The full model's accuracy is that on every frame, with none dropped.")
 
     def _score_data(self, with_pytorch: bool) -> None:
         subject, alone = self._subjects[0], len(self._subjects) == 1
@@ -163,6 +161,8 @@ class Evidence:
             self.worst_frames = compared[0].worst_frames if compared else self.worst_frames
         elif self._non_finite:
             self.notes.append(f"The engine gave NaN or infinity on {self._non_finite} frames. Do not fly it.")
+            ungated = Parity(passed=True, precision=self._subjects[0].info.precision or "fp32", frames=0)
+            self.parity = with_non_finite(ungated, self._non_finite)
         for subject in self._subjects:
             if subject.is_unchecked:
                 self.notes.append(

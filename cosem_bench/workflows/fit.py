@@ -17,13 +17,13 @@ def check_orientation(size: tuple[int, int], scoring_size: tuple[int, int]) -> N
 def name_classes(
     count: int | None, given: Sequence[str] | None, dataset: Dataset | None, notes: list[str]
 ) -> list[str] | None:
-    """The names of a model's labels: as given, else the data's if the counts match. None is an unknown count."""
+    """The names of a model's labels: as given, else the data's if the counts are known to match."""
     if given:
         if count not in (None, len(given)):
             raise InputError(
                 f"--classes has {len(given)} names, and the model has {count} classes. Name each."
             )
-        if len(set(given)) < len(given):
+        if len({name.casefold() for name in given}) < len(given):
             raise InputError("--classes holds a name twice. Give each class its own.")
         return list(given)
     if dataset and dataset.class_names and len(dataset.class_names) == count:

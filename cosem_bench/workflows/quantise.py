@@ -79,8 +79,8 @@ def _observe(step: Step, observer: Observer, calibration: Calibration, progress:
         )
     if reference.has_depth and not any(output.depth_valid for _, output in pairs):
         raise InputError(
-            f"The camera never moves {calibration.min_baseline_m:g} m in {calibration.dataset.name}, so INT8 has "
-            "no depth to calibrate on. Name other flights with --calibration-split."
+            f"The camera never moves {calibration.min_baseline_m:g} m in {calibration.dataset.name}, so "
+            "INT8 has no depth to calibrate on. Name other flights with --calibration-split."
         )
     return pairs
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from cosem_bench.data.frames import Dataset
-from cosem_bench.errors import InputError
 from cosem_bench.formats.bundle import Bundle
 from cosem_bench.formats.manifest import WEIGHTS, ModelInfo
 from cosem_bench.formats.result import EngineInfo
 from cosem_bench.runtime.pipeline import Pipeline
+from cosem_bench.workflows.fit import check_orientation, name_classes
 
 SEARCHED = (Path(), Path("out"))
 """Where an engine named without a folder is sought."""
@@ -53,16 +53,10 @@ class Subject:
         if not self.pipeline.has_labels or (stored and not given):
             return stored
         count = len(stored) if stored else self._class_count()
-        if given and count not in (None, len(given)):
-            raise InputError(
-                f"--classes has {len(given)} names, and {self.path} has {count} classes. Name each."
-            )
-        if not given and dataset and dataset.class_names and len(dataset.class_names) == count:
-            given = dataset.class_names
-            notes.append(f"The model's {count} classes were taken to be the data's: {', '.join(given)}.")
-        if model and given:
-            self.info.model = model.model_copy(update={"class_names": list(given)})
-        return list(given) if given else None
+        names = name_classes(count, given, dataset, notes)
+        if model and names:
+            self.info.model = model.model_copy(update={"class_names": names})
+        return names
 
     def _class_count(self) -> int | None:
         if not self.info.is_reference:
@@ -100,11 +94,8 @@ def open_subject(
     bundle = Bundle.holding(path) if path.name == WEIGHTS else None
     stored: ModelInfo | None = bundle.manifest.model if bundle else None
     if not is_graph(path):
-        if size and scoring_size and size[0] < size[1] and scoring_size[0] > scoring_size[1]:
-            raise InputError(
-                f"--size {size[0]}x{size[1]} is portrait, and the data is landscape. "
-                f"Give the width first, as in {size[1]}x{size[0]}."
-            )
+        if size and scoring_size:
+            check_orientation(size, scoring_size)
         size = size or (stored.size if stored else scoring_size)
         exit_level = stored.exit_level if stored and exit_level is None else exit_level
     pipeline = Pipeline(

@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Literal
@@ -20,10 +22,10 @@ from cosem_bench.progress import Progress, silent
 from cosem_bench.runtime.cuda import find_gpu
 from cosem_bench.runtime.environment import describe_environment
 from cosem_bench.runtime.tensorrt_library import require_tensorrt
+from cosem_bench.runtime.timing import Schedule
 from cosem_bench.workflows.build import build
 from cosem_bench.workflows.export import export_variant
 from cosem_bench.workflows.recipe import Options, Recipe, read_recipe
-from cosem_bench.workflows.run import run
 
 RESULTS = "results"
 MAX_VARIANTS = 64
@@ -33,7 +35,7 @@ _VARIANT_FOLDER = re.compile(r"\d+x\d+-level\d+")
 
 @dataclass(frozen=True)
 class Running:
-    """How each engine is run. With no device, plans run where there is a GPU, and graphs on the CPU elsewhere."""
+    """How each engine is run. With no device, plans run if there is a GPU, else graphs on the CPU."""
 
     device: Literal["cpu", "cuda"] | None = None
     data: Path | None = None  # the bundle's clip by default
@@ -42,6 +44,9 @@ class Running:
     frames: int | None = None
     duration_s: float | None = None
     fps: float | None = None
+
+    def __post_init__(self) -> None:
+        Schedule(self.frames, self.duration_s, self.fps)  # refuses bad numbers before any export
 
 
 @dataclass
@@ -159,13 +164,34 @@ def run_bundles(swept: Swept, results: Path, running: Running, progress: Progres
                 if result := _finished_result(path, engine, bundle, running):
                     swept.reused.append(path)
                 else:
-                    result = run(engine, **asdict(running) | {"device": None}, progress=named)
-                    if result.interrupted:
-                        raise KeyboardInterrupt
-                    result.write(path)
+                    named("Running", 0, 0)
+                    result = _run_apart(engine, running, path)
                 swept.results.append(path)
                 if result.parity and not result.parity.passed:
                     swept.failed_gate.append(engine)
+
+
+def _run_apart(engine: Path, running: Running, path: Path) -> Result:
+    """In a process of its own, so that memory and cold start are the engine's, and a crash is too."""
+    options = {
+        "engine": engine.absolute(),
+        "json": path,
+        "data": running.data,
+        "split": running.split,
+        "columns": running.columns and ",".join(map("=".join, running.columns.items())),
+        "frames": running.frames,
+        "duration": running.duration_s,
+        "fps": running.fps,
+    }
+    given = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    path.unlink(missing_ok=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "cosem_bench", "run", *given], capture_output=True, text=True
+    )
+    if not path.exists():
+        said = done.stderr.strip().rpartition("\n")[2].removeprefix("Error: ")
+        raise InputError(f"its run ended with code {done.returncode}: {said}")
+    return Result.read(path)
 
 
 def _graphs_to_run(graphs: Mapping[str, GraphEntry], on_gpu: bool) -> list[str]:
@@ -212,7 +238,8 @@ def _finished_result(path: Path, engine: Path, bundle: Bundle, running: Running)
     with suppress(InputError):
         result, manifest = Result.read(path), bundle.manifest
         same_data = running.data or result.data == manifest.clip
-        if same_data and (result.engine.sha256, result.engine.model) == (sha256_of(engine), manifest.model):
+        same_engine = (result.engine.sha256, result.engine.model) == (sha256_of(engine), manifest.model)
+        if same_data and same_engine and not result.interrupted:
             return result
     return None
 
