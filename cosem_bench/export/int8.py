@@ -76,7 +76,7 @@ class Quantiser:
         layer = self.layers[_layer_name(node)]
         name, x = layer.name, node.input[0]
         weight, bias = (array.astype(np.float64) for array in graph.weight_and_bias(node))
-        # A leaky ReLU commutes with a positive scale, so the next layer's input scales fold into this one.
+        # A leaky ReLU commutes with a positive scale, so the next layer's scales fold into this one.
         out_scales = (
             self._scales(layer.feeds) if layer.feeds and layer.feeds in chosen else np.ones(len(weight))
         )

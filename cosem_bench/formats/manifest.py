@@ -58,6 +58,12 @@ class GraphEntry(Record):
     accuracy: Accuracy | None = None  # on the clip
     quantisation: Quantisation | None = None
 
+    @model_validator(mode="after")
+    def _low_precision_has_a_twin(self) -> "GraphEntry":
+        if self.target == "tensorrt" and self.precision != "fp32" and self.simulation is None:
+            raise ValueError("it has no simulation, so a CPU would compute it in FP32")
+        return self
+
 
 class Manifest(Document):
     KIND = "manifest"

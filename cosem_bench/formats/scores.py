@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import model_validator
+
 from cosem_bench.formats.record import Precision, Record, Size
 
 Interval = tuple[float, float]
@@ -91,6 +93,12 @@ class Parity(Record):
     label_agreement: float | None = None
     checks: list[Check] = []
     restart_every: int | None = None  # frames, when the reference does not repeat itself
+
+    @model_validator(mode="after")
+    def _a_pass_has_no_failure(self) -> "Parity":
+        if self.passed and self.failed:
+            raise ValueError(f"it says that it passed, though {self.failed[0]} failed")
+        return self
 
     @property
     def failed(self) -> list[str]:

@@ -9,11 +9,9 @@ import numpy as np
 from cosem_bench.errors import InputError, require
 from cosem_bench.files import sha256_of
 from cosem_bench.formats.bundle import Bundle, plan_record_path
-from cosem_bench.formats.manifest import WEIGHTS, GraphEntry, ModelInfo, PlanRecord
+from cosem_bench.formats.manifest import GraphEntry, PlanRecord
 from cosem_bench.formats.result import EngineInfo
 from cosem_bench.runtime.runner import Runner
-
-DEFAULT_SIZE = (384, 384)
 
 _CAMERA_SHAPES = {"rotation": (4,), "translation": (3,), "intrinsics": (4,), "restart": (1,)}
 
@@ -38,7 +36,10 @@ def open_engine(
         raise InputError(f"There is no device {device!r}. Choose cpu or cuda.")
     kind = path.suffix.lower()
     if kind not in (".plan", ".engine", ".onnx"):
-        return _open_weights(path, size, exit_level, previous_depth_floor_m, device)
+        require("torch", "export")
+        from cosem_bench.runtime.torch_weights import open_weights
+
+        return Opened(*open_weights(path, size, exit_level, previous_depth_floor_m, device), None)
     if (size, exit_level, previous_depth_floor_m) != (None, None, None):
         raise InputError(f"{path} has its size, exit level and floor built in. Set them when you export.")
 
@@ -99,46 +100,6 @@ def _open_plan(
         if record and record.graph_sha256 != bundle.manifest.sha256[graph]:
             raise InputError(f"{path} was built from another {graph} than this one. {PlanRecord.REMEDY}")
     return TensorRTRunner(path, cuda=cuda, record=record), entry
-
-
-def _open_weights(
-    path: Path,
-    size: tuple[int, int] | None,
-    exit_level: int | None,
-    floor_m: float | None,
-    device: str | None,
-) -> Opened:
-    require("torch", "export")
-    from cosem_bench.model.step import Step
-    from cosem_bench.model.weights import load_model, weights_sha256
-    from cosem_bench.runtime.torch_cpu import TorchCpuRunner
-
-    stored = None
-    if path.name == WEIGHTS and (bundle := Bundle.holding(path)):
-        bundle.verified(WEIGHTS)
-        stored = bundle.manifest.model
-        floor_m = stored.previous_depth_floor_m if floor_m is None else floor_m
-    model = load_model(path, floor_m)
-    step = Step(model, size or DEFAULT_SIZE, 1 if exit_level is None else exit_level)
-
-    runner: Runner
-    if device == "cuda":
-        from cosem_bench.runtime.torch_cuda import TorchCudaRunner
-
-        runner = TorchCudaRunner(step)
-    else:
-        runner = TorchCpuRunner(step)
-    about = ModelInfo(
-        name=model.architecture.name,
-        weights_sha256=weights_sha256(model),
-        size=step.size,
-        exit_level=step.exit_level,
-        full_size=stored.full_size if stored else None,
-        class_names=stored.class_names if stored else None,
-        previous_depth_floor_m=model.previous_depth_floor_m if model.architecture.depth else None,
-    )
-    info = EngineInfo(name=path.name, precision="fp32", model=about, runner=runner.info, is_reference=True)
-    return Opened(runner, info, None)
 
 
 def _check_contract(runner: Runner, path: Path) -> None:

@@ -25,7 +25,7 @@ Numbers = Sequence[float] | np.ndarray
 MAX_STEP_M = 1000.0  # beyond this, a translation is a position on a map
 _BLANK_STD = 2.0  # grey levels; a frame with less contrast has nothing to match
 _QUATERNION_TOLERANCE = 0.01
-_NO_TURN, _NO_MOVE = np.array([1.0, 0, 0, 0]), np.zeros(3)
+_NO_TURN, _NO_MOVE, _SIDEWAYS = np.array([1.0, 0, 0, 0]), np.zeros(3), np.array([1.0, 0, 0])
 
 
 @dataclass(frozen=True)
@@ -177,6 +177,8 @@ class Pipeline:
         """Returns the baseline if depth will be valid, whether the state stays, and `_since_kept`."""
         rotation, translation = motion if self._since_kept is None else compose(*self._since_kept, *motion)
         afresh = self._since_kept is None or _turned_away(rotation, camera, self.size)
+        if afresh:  # its depth is thrown away, and this motion has no singular point in any graph
+            rotation, translation = _NO_TURN, _SIDEWAYS
         inputs = self.runner.inputs
         inputs["rotation"][:], inputs["translation"][:] = rotation, translation
         inputs["intrinsics"][:], inputs["restart"][:] = camera, afresh
