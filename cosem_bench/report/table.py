@@ -50,7 +50,12 @@ def listing(title: str, facts: Mapping[str, str | None], notes: Sequence[str] = 
 
 def figure(value: float | None, spec: str = "#.5g", unit: str = "", tone: Tone | None = None) -> Cell | None:
     """Five significant digits unless told otherwise, as in the paper's code."""
-    return None if value is None else Cell(format(value, spec) + unit, value, tone)
+    if value is None:
+        return None
+    text = format(value, spec)
+    if text.startswith("-") and not text.strip("-0.%"):  # too small to show, so it has no sign
+        text = format(0.0, spec)
+    return Cell(text + unit, value, tone)
 
 
 def quantity(value: float | None, spec: str, unit: str = "") -> str | None:
