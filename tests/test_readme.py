@@ -57,10 +57,16 @@ def test_a_users_own_weights_go_from_export_to_a_decision_and_into_flight(
 def source(tmp_path):
     """The package's files as a repository of their own."""
     folder = tmp_path / "source"
-    shutil.copytree(ROOT / "cosem_bench", folder / "cosem_bench", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "cosem_bench", folder / "cosem_bench", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
-    for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"],
+    ):
         subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
     return folder
 

@@ -18,6 +18,7 @@ class Observed:
 
     input_extremes: list[np.ndarray] = field(default_factory=list)
     output_extremes: list[np.ndarray] = field(default_factory=list)
+    pixels: list[np.ndarray] = field(default_factory=list)  # (patches, channels): their centres
     patches: int = 0
     moments: Tensor | None = None  # sum of p p^T, for 3 x 3 input patches p with a 1 appended
 
@@ -31,8 +32,9 @@ class Observed:
             for side in given.shape[2:]
         )
         padded = F.pad(seen[0], (int(conv.padding[0]),) * 4)
-        patches = padded[:, rows[:, :, None], columns[:, None]].transpose(0, 1).flatten(1)
-        patches = F.pad(patches, (0, 1), value=1)
+        patches = padded.permute(1, 2, 0)[rows[:, :, None], columns[:, None]]
+        self.pixels.append(patches[:, 1, 1].clone().numpy())
+        patches = F.pad(patches.permute(0, 3, 1, 2).flatten(1), (0, 1), value=1)
         product = patches.T @ patches
         self.moments = product if self.moments is None else self.moments + product
         self.patches += _PATCHES_PER_FRAME

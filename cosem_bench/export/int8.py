@@ -11,6 +11,7 @@ import onnx
 from cosem_bench.export.calibrate import Observed
 from cosem_bench.export.rewrite import Rewrite
 from cosem_bench.export.rounding import Grid, channel_range, equalising_scales, round_weights
+from cosem_bench.model.config import SLOPE
 
 Target = Literal["tensorrt", "cpu"]
 
@@ -77,11 +78,9 @@ class Quantiser:
         name, x = layer.name, node.input[0]
         weight, bias = (array.astype(np.float64) for array in graph.weight_and_bias(node))
         # A leaky ReLU commutes with a positive scale, so the next layer's scales fold into this one.
-        out_scales = (
-            self._scales(layer.feeds) if layer.feeds and layer.feeds in chosen else np.ones(len(weight))
-        )
-        touching = name in chosen or layer.feeds in chosen
-        extra_out = self._padding(len(weight)) if layer.feeds and touching else 0
+        fed = layer.feeds
+        out_scales = self._scales(fed) if fed and fed in chosen else np.ones(len(weight))
+        extra_out = self._padding(len(weight)) if fed and (name in chosen or fed in chosen) else 0
         extra_in = self._padding(weight.shape[1]) if name in chosen or self._feeder.get(name) in chosen else 0
 
         def padded(array: np.ndarray, fill: float = 0) -> np.ndarray:
@@ -101,10 +100,11 @@ class Quantiser:
                 weight, bias, self.observed[name], self._scales(name), largest
             )
         integers, steps, bias = self._rounded[name]
+        grid = self._input_grid(name, chosen)
+        bias = bias - steps * (integers.sum((2, 3)) @ self._input_bias(name, chosen))
         integers, steps, bias = padded(integers), padded(steps / out_scales, 1), padded(bias / out_scales)
         if name not in self._feeder:
             x = self._equalised(graph, x, self._scales(name), extra_in)
-        grid = self._input_grid(name, chosen)
         x = self._through_int8(graph, x, grid)
         zeros = np.zeros(len(steps), np.int8)
 
@@ -150,12 +150,23 @@ class Quantiser:
         if self.target == "tensorrt":
             return Grid.symmetric(low.min(), high.max())
         grid = Grid.unsigned(low.min(), high.max())
-        if self._feeder.get(name) not in chosen:
+        if not self._rounded_by_feeder(name, chosen):
             return grid
         # A whole fraction of the step before the activation rounds positive values only once.
         before = self._output_grid(self._feeder[name], self._scales(name)).step
         step = before / max(before // grid.step, 1)
         return Grid(step, min(ceil(max(-low.min(), 0) / step), 255))
+
+    def _input_bias(self, name: str, chosen: Collection[str]) -> np.ndarray:
+        """Each channel's mean rounding error. It is not 0: a leaky ReLU's small negatives all round up."""
+        exact = x = np.concatenate(self.observed[name].pixels) / self._scales(name).astype(np.float32)
+        if self._rounded_by_feeder(name, chosen):
+            x = self._output_grid(self._feeder[name], self._scales(name)).rounded(np.minimum(x, x / SLOPE))
+            x = np.maximum(x, x * SLOPE)
+        return (self._input_grid(name, chosen).rounded(x) - exact).mean(0, np.float64)
+
+    def _rounded_by_feeder(self, name: str, chosen: Collection[str]) -> bool:
+        return self.target == "cpu" and self._feeder.get(name) in chosen
 
     def _output_grid(self, name: str, scales: np.ndarray) -> Grid:
         low, high = channel_range(self.observed[name].output_extremes) / scales

@@ -17,10 +17,14 @@ class Grid:
 
     step: float
     zero: int
+    integers: tuple[int, int] = (0, 255)
+
+    def rounded(self, x: np.ndarray) -> np.ndarray:
+        return ((np.rint(x / self.step) + self.zero).clip(*self.integers) - self.zero) * self.step
 
     @classmethod
     def symmetric(cls, low: float, high: float) -> "Grid":
-        return cls(float(np.float16(max(-low / 127, high / 127, _TINY))), 0)
+        return cls(float(np.float16(max(-low / 127, high / 127, _TINY))), 0, (-128, 127))
 
     @classmethod
     def unsigned(cls, low: float, high: float) -> "Grid":

@@ -19,10 +19,22 @@ MIN_ARITHMETIC_PCT = 0.15  # a smaller layer adds error, and saves less than its
 # object too far: too seldom for calibration flights to show it, and too often to fly.
 COARSE_LEVEL = 4
 
-_LABEL_LIMITS = ("label_agreement", "class_agreement", "miou_lost")
 
-Trial = Callable[[Collection[str]], Parity]
-"""Flies calibration flights with the named layers in INT8, and gives the gate's verdict."""
+@dataclass(frozen=True)
+class Flown:
+    parity: Parity
+    worst_flight: float = 0.0  # the most of the limit on AbsRel that one flight alone uses
+
+    @property
+    def short_of_room(self) -> set[bool]:
+        """The outputs that lack headroom: True for labels, False for depth."""
+        short = {_of_labels(check) for check in self.parity.checks if share_used(check) > HEADROOM}
+        # That limit is relative, so hard flights hide in the mean what an easy one would lose.
+        return short | {False} if self.worst_flight > 1 else short
+
+
+Trial = Callable[[Collection[str]], Flown]
+"""Flies calibration flights with the named layers in INT8."""
 
 
 @dataclass(frozen=True)
@@ -41,35 +53,41 @@ class Search:
         self._pct = {name: 100 * layer.multiplications / total for name, layer in layers.items()}
         self._for_depth = any(name.startswith("depth") for name in layers)
         self.candidates = [name for name in layers if self._never(name) is None]
-        self._sensitivity: dict[str, Check] = {}
+        self._sensitivity: dict[str, list[Check]] = {}
 
     def choose(self, trial: Trial, can_write: Callable[[str], bool]) -> Choice:
         order = list(filter(can_write, self.candidates))
-        verdicts = {len(order): trial(order)}
-        if _strain(verdicts[len(order)].checks) <= HEADROOM:
-            return self._choice(order, verdicts[len(order)], can_write)
+        tried = {len(order): trial(order)}
+        if not (short := tried[len(order)].short_of_room):
+            return self._choice(order, tried[len(order)].parity, can_write)
 
         self._measure()
+        # Where only depth is short of room, no layer is kept for what it does to labels, and the reverse.
+        felt = {name: [c for c in self._sensitivity[name] if _of_labels(c) in short] for name in order}
         # Independent errors add as squares, so this is the error that a layer's arithmetic costs.
-        order.sort(key=lambda name: share_used(self._sensitivity[name]) ** 2 / self._pct[name])
+        order.sort(key=lambda name: max(map(share_used, felt[name]), default=0.0) ** 2 / self._pct[name])
 
-        def strain(count: int) -> float:
-            if count not in verdicts:
-                verdicts[count] = trial(order[:count])
-            return _strain(verdicts[count].checks)
+        def flown(count: int) -> Flown:
+            if count not in tried:
+                tried[count] = trial(order[:count])
+            return tried[count]
 
         shares = list(accumulate(self._pct[name] for name in order))
         fewest = min(bisect_left(shares, WORTH_HAVING_PCT) + 1, len(order))
-        for allowed in (HEADROOM, 1.0):
-            if count := _largest_within(allowed, strain, fewest, len(order)):
-                return self._choice(order[:count], verdicts[count], can_write)
-        return self._choice(order[:fewest], verdicts[fewest], can_write)
+        count = (
+            _largest(lambda count: not flown(count).short_of_room, fewest, len(order))
+            or _largest(lambda count: flown(count).parity.passed, fewest, len(order))
+            or fewest
+        )
+        return self._choice(order[:count], flown(count).parity, can_write)
 
     def _never(self, name: str) -> str | None:
         """Why a layer is not even tried."""
         part, level = name.split(".")[:2]
         if not self._layers[name].activated:
             return "it feeds a normalisation or a prediction, which needs its full range"
+        if part == "depth" and (fed := self._layers[name].feeds) and not self._layers[fed].activated:
+            return "its rounding would reach the parallax through too few channels to average out"
         if self._for_depth and part != "semantic" and int(level) >= COARSE_LEVEL:
             return "too coarse: an error here can move a whole region's depth"
         return "too little arithmetic to gain" if self._pct[name] < MIN_ARITHMETIC_PCT else None
@@ -87,12 +105,11 @@ class Search:
         ]
         for done, names in enumerate(flights):
             self._progress("Measuring each layer's sensitivity", done, len(flights))
-            checks = self._probe(names).checks
+            checks = self._probe(names).parity.checks
             for name in names:
-                own = [
-                    c for c in checks if name in encoder or (c.limit in _LABEL_LIMITS) == (name in semantic)
+                self._sensitivity[name] = [
+                    c for c in checks if name in encoder or _of_labels(c) == (name in semantic)
                 ]
-                self._sensitivity[name] = max(own, key=share_used)
 
     def _choice(self, chosen: list[str], parity: Parity, can_write: Callable[[str], bool]) -> Choice:
         def reason(name: str) -> str:
@@ -100,7 +117,7 @@ class Search:
                 return never
             if not can_write(name):
                 return "its channels do not fill an integer kernel"
-            check = self._sensitivity[name]
+            check = max(self._sensitivity[name], key=share_used)
             return f"sensitive: alone in INT8 it uses {min(share_used(check), 99):.0%} of {check.name}"
 
         kept = [
@@ -113,16 +130,16 @@ class Search:
         )
 
 
-def _strain(checks: list[Check]) -> float:
-    return max(map(share_used, checks))
+def _of_labels(check: Check) -> bool:
+    return check.limit in ("label_agreement", "class_agreement", "miou_lost")
 
 
-def _largest_within(allowed: float, strain: Callable[[int], float], low: int, high: int) -> int | None:
-    """By bisection, a count that was tried and is within bounds, whose successor is not."""
+def _largest(holds: Callable[[int], bool], low: int, high: int) -> int | None:
+    """By bisection, a count that was tried and holds, whose successor does not."""
     found = None
     while low <= high:
         middle = (low + high + 1) // 2
-        if strain(middle) <= allowed:
+        if holds(middle):
             found, low = middle, middle + 1
         else:
             high = middle - 1

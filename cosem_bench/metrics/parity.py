@@ -256,6 +256,14 @@ def share_used(check: Check) -> float:
     )
 
 
+def worst_flight_share(engine: Accuracy | None, reference: Accuracy | None, precision: str) -> float:
+    """The most of `abs_rel_gained` that any one flight uses; 0 without true depth."""
+    ours, theirs = ((each and each.by_flight) or [] for each in (engine, reference))
+    before = {flight.name: flight.abs_rel for flight in theirs}
+    gains = [_gain(flight.abs_rel, was, was) for flight in ours if (was := before.get(flight.name))]
+    return max([0.0, *filter(None, gains)]) / LIMITS[precision]["abs_rel_gained"]
+
+
 def combined(parities: Sequence[Parity]) -> Parity:
     """One verdict of several: it passes if all do, and its two headline figures are the worst."""
     differences = [parity.depth_rel_diff for parity in parities if parity.depth_rel_diff is not None]

@@ -50,16 +50,17 @@ def listing(title: str, facts: Mapping[str, str | None], notes: Sequence[str] = 
 
 def figure(value: float | None, spec: str = "#.5g", unit: str = "", tone: Tone | None = None) -> Cell | None:
     """Five significant digits unless told otherwise, as in the paper's code."""
-    if value is None:
-        return None
+    return None if value is None else Cell(_written(value, spec) + unit, value, tone)
+
+
+def _written(value: float, spec: str) -> str:
+    """A value too small to show has no minus sign."""
     text = format(value, spec)
-    if text.startswith("-") and not text.strip("-0.%"):  # too small to show, so it has no sign
-        text = format(0.0, spec)
-    return Cell(text + unit, value, tone)
+    return text if text.strip("-0.%") else format(0.0, spec)
 
 
 def quantity(value: float | None, spec: str, unit: str = "") -> str | None:
-    return None if value is None else f"{value:{spec}} {unit}".rstrip()
+    return None if value is None else f"{_written(value, spec)} {unit}".rstrip()
 
 
 def span(low: float | None, high: float | None, spec: str, to: str = "to") -> str | None:

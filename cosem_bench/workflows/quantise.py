@@ -10,11 +10,11 @@ from cosem_bench.data.frames import Dataset, Frame
 from cosem_bench.errors import InputError
 from cosem_bench.export.calibrate import Observer
 from cosem_bench.export.int8 import Quantiser, Target, layers_of
-from cosem_bench.export.search import Choice, Search
+from cosem_bench.export.search import Choice, Flown, Search
 from cosem_bench.export.simulate import simulation
-from cosem_bench.formats.scores import DataInfo, Parity
+from cosem_bench.formats.scores import DataInfo
 from cosem_bench.metrics import Gate
-from cosem_bench.metrics.parity import MIN_FRAMES
+from cosem_bench.metrics.parity import MIN_FRAMES, worst_flight_share
 from cosem_bench.model.step import Step
 from cosem_bench.progress import Progress
 from cosem_bench.runtime.ort_cpu import OrtCpuRunner
@@ -43,7 +43,7 @@ def quantise(
     """For each target's float graph, the INT8 graph that the search chose."""
     layers, info = layers_of(graphs["cpu"]), data_info(calibration.dataset)
 
-    def trial(target: Target, pairs: list[Pair], chosen: Collection[str]) -> Parity:
+    def trial(target: Target, pairs: list[Pair], chosen: Collection[str]) -> Flown:
         return _fly(quantisers[target].graph(chosen), target, pairs, info, calibration)
 
     search = Search(layers, lambda chosen: trial("cpu", probes, chosen), progress)
@@ -52,7 +52,7 @@ def quantise(
     probes = _probes(pairs)
     quantisers = {target: Quantiser(graph, observer.observed, target) for target, graph in graphs.items()}
 
-    def announced(target: Target, chosen: Collection[str]) -> Parity:
+    def announced(target: Target, chosen: Collection[str]) -> Flown:
         progress(f"Searching for INT8 layers ({target} form)", 0, 0)
         return trial(target, pairs, chosen)
 
@@ -101,11 +101,12 @@ def _probes(pairs: list[Pair]) -> list[Pair]:
 
 def _fly(
     graph: onnx.ModelProto, target: Target, pairs: list[Pair], info: DataInfo, calibration: Calibration
-) -> Parity:
+) -> Flown:
     simulated = target == "tensorrt"
     runner = OrtCpuRunner(
         (simulation(graph) if simulated else graph).SerializeToString(), simulated=simulated
     )
     with Pipeline.from_runner(runner, calibration.min_baseline_m) as pipeline:
         names = calibration.class_names
-        return check_frames(pipeline, pairs, Gate("int8", names), info, names).parity
+        found = check_frames(pipeline, pairs, Gate("int8", names), info, names)
+    return Flown(found.parity, worst_flight_share(found.accuracy, found.reference_accuracy, "int8"))

@@ -7,7 +7,7 @@ import torch
 from cosem_bench.export.calibrate import Observed
 from cosem_bench.export.int8 import Layer
 from cosem_bench.export.rounding import round_weights
-from cosem_bench.export.search import HEADROOM, Search
+from cosem_bench.export.search import HEADROOM, Flown, Search
 from cosem_bench.formats.scores import Check, Parity
 from cosem_bench.model.weights import save_model
 from cosem_bench.progress import silent
@@ -18,7 +18,7 @@ from tests.tiny import SIZE, tiny_model
 NAMES = [f"{part}.1.refiner.convs.{n}" for part in ("depth", "semantic") for n in range(5)]
 
 
-def searched(errors, work=None):
+def searched(errors, work=None, easy_flight=0):
     """A search in a world where each layer's error, as a share of its limit, adds in squares."""
     work = dict.fromkeys(NAMES, 1000) | (work or {})
     trials = []
@@ -36,7 +36,8 @@ def searched(errors, work=None):
                 ("label_agreement", labels, 0.99, 1 - 0.01 * labels),
             )
         ]
-        return Parity(passed=max(depth, labels) <= 1, precision="int8", frames=9, checks=checks)
+        parity = Parity(passed=max(depth, labels) <= 1, precision="int8", frames=9, checks=checks)
+        return Flown(parity, worst_flight=depth * easy_flight)
 
     layers = {name: Layer(name, amount, True, 32, None) for name, amount in work.items()}
     return Search(layers, trial, silent).choose(trial, lambda _: True), trials
@@ -62,6 +63,16 @@ def test_only_the_sensitive_layer_is_kept_and_its_limit_is_named(name):
 def test_of_two_equally_sensitive_layers_the_cheaper_is_kept():
     choice, _ = searched(dict.fromkeys(NAMES[:2], HEADROOM * 0.9), {NAMES[1]: 100})
     assert list(kept(choice.quantisation)) == [NAMES[1]]
+
+
+def test_no_semantic_layer_is_kept_when_only_depth_is_short_of_room():
+    choice, _ = searched({NAMES[0]: 0.7, NAMES[-1]: 0.5}, {NAMES[-1]: 100})
+    assert list(kept(choice.quantisation)) == [NAMES[0]]
+
+
+def test_a_layer_is_kept_if_one_flight_alone_would_fail():
+    assert not kept(searched({NAMES[0]: 0.4}, easy_flight=2)[0].quantisation)
+    assert list(kept(searched({NAMES[0]: 0.4}, easy_flight=3)[0].quantisation)) == [NAMES[0]]
 
 
 def test_headroom_is_given_up_before_int8_is():

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.ndimage import grey_closing
 
 from cosem_bench.errors import InputError
-from cosem_bench.formats.scores import Accuracy
+from cosem_bench.formats.scores import Accuracy, FlightScore
 from cosem_bench.metrics import LIMITS, Gate, gate
-from cosem_bench.metrics.parity import combined, with_non_finite
+from cosem_bench.metrics.parity import combined, with_non_finite, worst_flight_share
 
 CLASSES = ["ground", "sky", "post"]
 
@@ -180,3 +180,12 @@ def test_combined_verdicts_pass_only_together_and_show_the_worse_figure():
 def test_an_unknown_precision_is_refused():
     with pytest.raises(InputError, match="fp32, fp16, int8"):
         gate([], [], "bf16")
+
+
+def test_the_worst_flight_is_held_to_the_limit_on_abs_rel_alone():
+    def scored(*abs_rels):
+        flights = [FlightScore(name=str(number), abs_rel=value) for number, value in enumerate(abs_rels)]
+        return Accuracy(frames=9, by_flight=flights)
+
+    assert worst_flight_share(scored(0.9, 0.055, None), scored(1.0, 0.05, None), "int8") == pytest.approx(2)
+    assert worst_flight_share(scored(0.9), scored(1.0), "int8") == worst_flight_share(None, None, "int8") == 0
