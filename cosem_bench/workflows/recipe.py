@@ -88,7 +88,8 @@ def read_recipe(options: Options) -> Recipe:
         notes.append("These are the demo's weights. They show the tool and are not for flying.")
     given = options.classes or (None if options.weights else demo_datasets()[1].class_names)
     full_size = options.full_size or check.scoring_size
-    check_variant(full_size, 1, architecture.levels)
+    if options.full_size:  # a camera's own size may be over the limit, and without truth is never run
+        check_variant(full_size, 1, architecture.levels)
     return Recipe(
         model=model,
         full=ModelInfo(
