@@ -29,5 +29,5 @@ def textured_flight():
 
 
 @pytest.fixture(scope="session")
-def demo_sized_flight():
-    return rendered(synthetic_dataset([201], 8, (256, 256), hover=False))
+def camera_sized_flight():
+    return rendered(synthetic_dataset([201], 8, (512, 512), hover=False))

@@ -48,15 +48,17 @@ def test_a_distorted_tilted_camera_gives_back_the_original_flight(tmp_path, text
     assert (np.abs(read.depth_m / written.depth_m - 1) < 0.03).mean() > 0.95
 
 
-def test_it_scores_within_5_percent_of_the_originals_abs_rel(tmp_path, demo_sized_flight):
+def test_it_scores_within_5_percent_of_the_originals_abs_rel(tmp_path, camera_sized_flight):
+    # The camera has more pixels than the engine. At 256x256, warping the truth there and back by nearest
+    # neighbour moves the wires' edges, and that alone adds 9% even to the original images' AbsRel.
     from cosem_bench import Pipeline
     from cosem_bench.workflows.evaluate import score_pipeline
 
-    write_own_flight(demo_sized_flight, tmp_path, lens=BARREL, camera_to_body=TILTED, pose_rate_hz=47)
+    write_own_flight(camera_sized_flight, tmp_path, lens=BARREL, camera_to_body=TILTED, pose_rate_hz=47)
     with Pipeline(DEMO_WEIGHTS, size=(256, 256), device="cpu") as pipeline:
         original, own = (
             score_pipeline(pipeline, dataset, dataset.class_names)
-            for dataset in (demo_sized_flight, open_dataset(tmp_path))
+            for dataset in (camera_sized_flight, open_dataset(tmp_path))
         )
     assert own.abs_rel == pytest.approx(original.abs_rel, rel=0.05)
 

@@ -44,6 +44,7 @@ def write_toy_bundle(folder, failed=()):
         graphs[name] = GraphEntry(
             precision=name[:4],
             target="cpu" if "cpu" in name else "tensorrt",
+            simulation=name if name in ("fp16.onnx", "int8.onnx") else None,
             parity=Parity(passed=name not in failed, precision=name[:4], frames=1, checks=[check]),
         )
     (folder / CLIP).touch()
