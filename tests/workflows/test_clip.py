@@ -91,7 +91,7 @@ def index_with(**fields):
     [
         ("index.json", None, "has no index.json"),
         ("index.json", lambda text: text[:50], "not JSON"),
-        ("index.json", lambda text: "[]", "dictionary"),
+        ("index.json", lambda text: "[]", "no format_version"),
         ("index.json", index_with(format_version=2), "Upgrade"),
         ("index.json", index_with(frames=[]), "at least 1"),
         ("index.json", index_with(scoring_size=[5, 5]), "manifest describes"),
