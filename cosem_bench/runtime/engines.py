@@ -13,6 +13,8 @@ from cosem_bench.formats.manifest import GraphEntry, PlanRecord
 from cosem_bench.formats.result import EngineInfo
 from cosem_bench.runtime.runner import Runner
 
+MAX_GRAPH_BYTES = 2 << 30  # the most that an ONNX file can hold
+
 _CAMERA_SHAPES = {"rotation": (4,), "translation": (3,), "intrinsics": (4,), "restart": (1,)}
 
 
@@ -70,6 +72,8 @@ def open_engine(
 def _open_graph(
     path: Path, bundle: Bundle | None, device: str | None, cuda: str, allow_failed: bool
 ) -> tuple[Runner, GraphEntry | None]:
+    if path.stat().st_size > MAX_GRAPH_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_GRAPH_BYTES >> 30} GB. Export it again.")
     entry = bundle.graph(path.name, allow_failed=allow_failed) if bundle else None
     if device == "cuda":
         from cosem_bench.runtime.ort_cuda import OrtCudaRunner
