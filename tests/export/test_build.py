@@ -65,7 +65,15 @@ def test_a_graph_that_does_not_parse_gives_the_parsers_reason(rtx, tmp_path):
         build_plan(tmp_path / "cut.onnx")
 
 
-def test_ctrl_c_stops_a_build_and_leaves_no_plan(rtx, bundle):
+@pytest.fixture
+def ctrl_c():
+    """A background job inherits SIGINT as ignored, and Python then raises nothing for it."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_ctrl_c_stops_a_build_and_leaves_no_plan(rtx, bundle, ctrl_c):
     sent = []
 
     def interrupt(stage, done, total):

@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import cv2
 import numpy as np
 import onnxruntime as ort
 import pytest
@@ -21,7 +20,7 @@ SAID = ("--size", "64x48", "--bgr", *IMAGENET, "--depth-kind", "inverse", "--dep
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
-    write_midair_split(synthetic_dataset([3], 4, (96, 96), hover=False), root)
+    write_midair_split(synthetic_dataset([3], 4, SIZE, hover=False), root)
     return root
 
 
@@ -37,7 +36,7 @@ def wrap(cli, data, tmp_path):
 def save_outputs_by_hand(theirs, data, folder):
     session = ort.InferenceSession(theirs)
     for frame in read_frames(open_dataset(data)):
-        bgr = cv2.resize(frame.image, SIZE)[..., ::-1]
+        bgr = frame.image[..., ::-1]
         image = (bgr / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
         logits, disparity = session.run(None, {"image": image.transpose(2, 0, 1)[None].astype(np.float32)})
         path = folder / Path(frame.name).with_suffix(".npz")
