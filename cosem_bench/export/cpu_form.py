@@ -8,17 +8,18 @@ from math import prod
 import numpy as np
 import onnx
 
-from cosem_bench.export.rewrite import Rewrite, attributes_of
+from cosem_bench.export.rewrite import Rewrite
+from cosem_bench.export.strips import in_strips, picks_columns
 
 
 def cpu_form(model: onnx.ModelProto) -> onnx.ModelProto:
-    graph = Rewrite(model)
-
+    graph = Rewrite(in_strips(model))
+    everywhere: dict[tuple[str, int], str] = {}
     for node in graph:
         if node.op_type in ("ReduceSum", "ReduceMean") and _reduces_one_inner_axis(graph, node):
             _reduce_by_product(graph, node)
-        elif node.op_type == "Gather" and _picks_columns(graph, node):
-            _gather_elements(graph, node)
+        elif picks_columns(graph, node):
+            _gather_elements(graph, node, everywhere)
         else:
             graph.keep(node)
     return graph.finish()
@@ -43,12 +44,9 @@ def _reduce_by_product(graph: Rewrite, node: onnx.NodeProto) -> None:
     )
 
 
-def _picks_columns(graph: Rewrite, node: onnx.NodeProto) -> bool:
-    return len(graph.shape(node.input[0])) == 2 and attributes_of(node).get("axis") == 1
-
-
-def _gather_elements(graph: Rewrite, node: onnx.NodeProto) -> None:
-    """Gather calls memcpy for each single number; GatherElements does not."""
-    columns = graph.constant(node.input[1]).astype(np.int32)
-    everywhere = graph.add("Expand", columns, list(graph.shape(node.output[0])))
-    graph.add("GatherElements", node.input[0], everywhere, axis=1, output=node.output[0])
+def _gather_elements(graph: Rewrite, node: onnx.NodeProto, everywhere: dict[tuple[str, int], str]) -> None:
+    """Gather calls memcpy for each single number; GatherElements does not. Strips share their indices."""
+    shape = graph.shape(node.output[0])
+    if (key := (node.input[1], shape[0])) not in everywhere:
+        everywhere[key] = graph.add("Expand", graph.constant(node.input[1]).astype(np.int32), list(shape))
+    graph.add("GatherElements", node.input[0], everywhere[key], axis=1, output=node.output[0])

@@ -68,6 +68,14 @@ class Rewrite:
         self._nodes.append(helper.make_node(op, names, [output or f"{name}:0"], name, **attributes))
         return self._nodes[-1].output[0]
 
+    def split(self, name: str, lengths: list[int], axis: int) -> list[str]:
+        if len(lengths) == 1:
+            return [name]
+        self.add("Split", name, lengths, axis=axis)
+        node = self._nodes[-1]
+        node.output[:] = [f"{node.name}:{index}" for index in range(len(lengths))]
+        return list(node.output)
+
     def repeat(self, node: onnx.NodeProto, *inputs: str | np.ndarray, output: str = "") -> str:
         """Append the old node, under its own name, on other inputs."""
         output = self.add(node.op_type, *inputs, output=output, **attributes_of(node))

@@ -34,6 +34,16 @@ def test_every_fp32_form_equals_pytorch_at_an_odd_size():
         assert_same(flown(in_onnxruntime(form), frames), expected)
 
 
+@pytest.mark.parametrize("values", [3_000, 25_000])
+def test_cost_volumes_in_uneven_strips_equal_the_whole(tiny_bundle, monkeypatch, values):
+    monkeypatch.setattr("cosem_bench.export.strips._STRIP_VALUES", values)
+    graph = onnx.load(tiny_bundle / "fp32.onnx")
+    strips = cpu_form(graph)
+    assert operators(strips)["GridSample"] > operators(graph)["GridSample"]
+    assert operators(strips)["GatherElements"] > 2
+    assert_same(flown(in_onnxruntime(strips), flight()), flown(in_onnxruntime(graph), flight()))
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_graphs_for_tensorrt_keep_to_what_it_reads_correctly(tiny_bundle, precision):
     assert_fit_for_tensorrt(onnx.load(tiny_bundle / f"{precision}.onnx"))
