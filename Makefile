@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-quick test-gpu lint benchmark
+.PHONY: demo test test-quick test-full test-gpu lint benchmark
 
 demo: $(VENV)/.demo
 	$(BIN)/cosem-bench demo
@@ -13,6 +13,9 @@ test: $(VENV)/.dev
 
 test-quick: $(VENV)/.dev
 	$(BIN)/pytest -m "not slow"
+
+test-full: $(VENV)/.dev
+	$(BIN)/pytest -m full_size
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -36,5 +39,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --no-compile --editable ".[dev]"
 	touch $@ $(VENV)/.demo

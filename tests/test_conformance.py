@@ -41,6 +41,11 @@ def exported(options, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def fp32(options, tmp_path_factory):
+    return export(tmp_path_factory.mktemp("fp32"), replace(options, precisions=["fp32"]), size=SIZE)
+
+
+@pytest.fixture(scope="module")
 def frames(options):
     dataset = open_dataset(options.data, options.split)
     return list(read_frames(replace(dataset, flights=dataset.flights[:1])))
@@ -70,6 +75,7 @@ def test_pytorch_and_the_fp32_graphs_match_the_authors_outputs(samples, options,
         assert_same([pipeline.step(*step, given["intrinsics"]) for step in steps][1:], expected)
 
 
+@pytest.mark.full_size
 def test_every_graph_passes_the_gate_with_every_limit_checked(exported):
     manifest = exported.bundle.manifest
     assert set(manifest.graphs) == {"fp32.onnx", "fp32-cpu.onnx", "fp16.onnx", "int8.onnx", "int8-cpu.onnx"}
@@ -79,6 +85,7 @@ def test_every_graph_passes_the_gate_with_every_limit_checked(exported):
         assert entry.precision != "int8" or entry.quantisation.arithmetic_pct >= 88
 
 
+@pytest.mark.full_size
 def test_fp32_stays_inside_the_gate_over_36_frames_without_a_restart(exported, frames):
     looped = [replace(frame, index=index) for index, frame in enumerate(islice(cycle(frames), 36))]
     reference = flown(Pipeline(exported.bundle.folder / "weights.safetensors"), looped)
@@ -87,19 +94,28 @@ def test_fp32_stays_inside_the_gate_over_36_frames_without_a_restart(exported, f
         assert gate(flown(Pipeline(exported.bundle.folder / name), looped), reference, "fp32").failed == []
 
 
-def test_the_three_plans_build_and_are_lean(exported):
+def assert_lean(exported, *names):
     pytest.importorskip("tensorrt_rtx")
-    assert [plan.graph for plan in exported.plans] == ["fp32.onnx", "fp16.onnx", "int8.onnx"]
+    assert tuple(plan.graph for plan in exported.plans) == names
     graphs = {plan.graph: onnx.load(exported.bundle.folder / plan.graph) for plan in exported.plans}
     for plan in exported.plans:
         assert_fit_for_tensorrt(graphs[plan.graph])
         assert plan.layers <= 4800 and plan.activation_bytes <= 57e6
     assert len(graphs["fp32.onnx"].graph.node) <= 700
-    assert_int8_fuses_in_tensorrt(graphs["int8.onnx"])
 
 
-def test_the_gate_catches_nearest_sampling(exported):
-    graph = Rewrite(onnx.load(exported.bundle.folder / "fp32-cpu.onnx"))
+def test_the_fp32_plan_builds_and_is_lean(fp32):
+    assert_lean(fp32, "fp32.onnx")
+
+
+@pytest.mark.full_size
+def test_the_three_plans_build_and_are_lean(exported):
+    assert_lean(exported, "fp32.onnx", "fp16.onnx", "int8.onnx")
+    assert_int8_fuses_in_tensorrt(onnx.load(exported.bundle.folder / "int8.onnx"))
+
+
+def test_the_gate_catches_nearest_sampling(fp32):
+    graph = Rewrite(onnx.load(fp32.bundle.folder / "fp32-cpu.onnx"))
     for node in graph:
         if node.op_type == "GridSample":
             graph.add(
@@ -107,33 +123,34 @@ def test_the_gate_catches_nearest_sampling(exported):
             )
         else:
             graph.keep(node)
-    assert "depth_rel_diff" in verdict_on_clip(in_onnxruntime(graph.finish()), exported.bundle).failed
+    assert "depth_rel_diff" in verdict_on_clip(in_onnxruntime(graph.finish()), fp32.bundle).failed
 
 
-def test_the_gate_catches_state_that_is_not_fed_back(exported):
+def test_the_gate_catches_state_that_is_not_fed_back(fp32):
     class Forgetful(OrtCpuRunner):
         def run(self, keep_state=False):
             super().run(keep_state=True)
 
-    pipeline = Pipeline.from_runner(Forgetful(exported.bundle.folder / "int8-cpu.onnx"))
-    assert "depth_rel_diff" in verdict_on_clip(pipeline, exported.bundle).failed
+    pipeline = Pipeline.from_runner(Forgetful(fp32.bundle.folder / "fp32-cpu.onnx"))
+    assert "depth_rel_diff" in verdict_on_clip(pipeline, fp32.bundle).failed
 
 
-def test_the_gate_catches_stock_quantisation_of_every_layer(exported, frames, tmp_path):
+def test_the_gate_catches_stock_quantisation_of_every_layer(fp32, frames, tmp_path):
     from onnxruntime.quantization import quantize_static
 
     from benchmarks.engines import StockRunner
 
-    graph = exported.bundle.folder / "fp32.onnx"
+    graph = fp32.bundle.folder / "fp32.onnx"
     runner, feeds = StockRunner(graph), []
     infer = runner.infer
     runner.infer = lambda: feeds.append({name: x.copy() for name, x in runner.feed.items()}) or infer()
     flown(Pipeline.from_runner(runner), frames[:4])
     reader = iter(feeds[1:])
     quantize_static(graph, tmp_path / "stock.onnx", SimpleNamespace(get_next=lambda: next(reader, None)))
-    assert "depth_rel_diff" in verdict_on_clip(Pipeline(tmp_path / "stock.onnx"), exported.bundle).failed
+    assert "depth_rel_diff" in verdict_on_clip(Pipeline(tmp_path / "stock.onnx"), fp32.bundle).failed
 
 
+@pytest.mark.full_size
 def test_m4semantic_exports_and_runs_at_1280x720_on_a_real_aeroscapes_frame(samples, tmp_path, cli):
     full = Architecture()
     widths = {"encoder_widths": full.encoder_widths, "refiner_widths": full.refiner_widths}

@@ -8,13 +8,16 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
+import onnx
 import pytest
 
 from cosem_bench.formats.bundle import Bundle
 from tests import doubles
 from tests.flying import flight
+from tests.graph_rules import assert_int8_fuses_in_tensorrt
 
 ROOT = Path(__file__).parents[1]
 
@@ -91,19 +94,45 @@ def installed(requirement, folder):
     return run
 
 
-@pytest.mark.slow
-def test_the_demo_passes_every_gate_from_a_built_wheel(source, tmp_path):
+def wheel(source):
     subprocess.run([sys.executable, "-m", "build", "--wheel", source], check=True, capture_output=True)
-    run = installed(*source.glob("dist/*.whl"), tmp_path)
+    [built] = source.glob("dist/*.whl")
+    return built
+
+
+def git_url(source):
+    return f"git+{source.as_uri()}"
+
+
+def full_size(*values):
+    return pytest.param(*values, marks=pytest.mark.full_size)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", [wheel, full_size(git_url)])
+def test_the_demo_passes_every_gate_once_installed(source, tmp_path, origin):
+    run = installed(origin(source), tmp_path)
     assert "3 engines passed the gate" in run("cosem-bench", "demo")
     graphs = Bundle.open(tmp_path / "out/demo").manifest.graphs
     assert [(entry.parity.failed, entry.parity.unchecked) for entry in graphs.values()] == [([], [])] * 5
     assert min(graphs[name].quantisation.arithmetic_pct for name in ("int8.onnx", "int8-cpu.onnx")) >= 88
     assert "data:image/jpeg" in (tmp_path / "out/demo/report.html").read_text()
+    if find_spec("tensorrt_rtx"):
+        run("cosem-bench", "build", "out/demo")
+        assert sorted(path.stem for path in tmp_path.glob("out/demo/*.plan")) == ["fp16", "fp32", "int8"]
+    assert_int8_fuses_in_tensorrt(onnx.load(tmp_path / "out/demo/int8.onnx"))
 
 
 @pytest.mark.slow
-def test_export_then_run_work_from_a_git_url(source, tmp_path):
-    run = installed(f"git+{source.as_uri()}", tmp_path)
-    run("cosem-bench", "export", "--precision", "fp32")
-    assert "passed" in run("cosem-bench", "run", "--engine", "fp32.onnx")
+@pytest.mark.parametrize(
+    ("origin", "to_export", "to_run"),
+    [
+        (git_url, "--precision fp32 --size 64x64 --check-frames 8", "--frames 4"),
+        full_size(git_url, "", ""),
+        full_size(wheel, "", ""),
+    ],
+)
+def test_export_then_run_work_once_installed(source, tmp_path, origin, to_export, to_run):
+    run = installed(origin(source), tmp_path)
+    run("cosem-bench", "export", *to_export.split())
+    assert "passed" in run("cosem-bench", "run", "--engine", "fp32.onnx", *to_run.split())

@@ -31,7 +31,7 @@ class Observed:
             torch.randint(side, (_PATCHES_PER_FRAME, 1), generator=seeded) * conv.stride[0] + torch.arange(3)
             for side in given.shape[2:]
         )
-        padded = F.pad(seen[0], (int(conv.padding[0]),) * 4)
+        padded = F.pad(seen, (int(conv.padding[0]),) * 4)[0]  # with its batch axis, it stays channels-last
         patches = padded.permute(1, 2, 0)[rows[:, :, None], columns[:, None]]
         self.pixels.append(patches[:, 1, 1].clone().numpy())
         patches = F.pad(patches.permute(0, 3, 1, 2).flatten(1), (0, 1), value=1)
