@@ -30,3 +30,11 @@ def test_it_is_refused_with_one_message(tmp_path, command, cause):
     program = [sys.executable, "-m", "cosem_bench", *command.split()]
     done = subprocess.run(program, cwd=tmp_path, preexec_fn=capped, capture_output=True, text=True)
     assert done.returncode == 2 and cause in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_running_out_of_memory_is_one_message(cli, monkeypatch, tmp_path, library):
+    allocate = pytest.importorskip(library).empty
+    monkeypatch.setattr("cosem_bench.workflows.export.read_recipe", lambda options: allocate(1 << 55))
+    done = cli("export", "--out", tmp_path)
+    assert done.code == 2 and "Memory ran out" in done.err

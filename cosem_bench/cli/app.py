@@ -1,5 +1,6 @@
 """The `cosem-bench` program. Commands import their workflow when called, so that help is quick."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -17,6 +18,9 @@ from cosem_bench.cli.score import score
 from cosem_bench.cli.sweep import sweep
 from cosem_bench.cli.wrap import wrap
 from cosem_bench.errors import InputError
+
+# PyTorch, ONNX Runtime and OpenCV raise their ordinary errors for it.
+_OUT_OF_MEMORY = re.compile("can't allocate memory|Failed to allocate|CUDA out of memory|bad_alloc")
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -61,4 +65,9 @@ def main() -> None:
         sys.exit(BAD_INPUT)
     except OSError as error:
         say(f"Error: {error}. Check the path, its permissions and the free space, then try again.")
+        sys.exit(BAD_INPUT)
+    except Exception as error:
+        if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
+        say("Error: Memory ran out. Close other programs, or export and run at a smaller --size.")
         sys.exit(BAD_INPUT)
