@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# pip compiles nothing here, so the few modules in use must be cached on their first import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-quick test-full test-gpu lint benchmark
 

@@ -5,14 +5,9 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from cosem_bench.errors import InputError
-from cosem_bench.model.config import level_shapes
+from cosem_bench.model.config import check_variant, level_shapes
 from cosem_bench.model.geometry import Geometry
 from cosem_bench.model.network import FIRST_DEPTH_M, CoSemDepth, LevelState
-
-MIN_SIDE_PX = 32
-MAX_PIXELS = 3840 * 2160
-MAX_SIDE_PX = 4096
 
 
 class Step(nn.Module):
@@ -78,16 +73,3 @@ class Step(nn.Module):
             for level in self.shapes:
                 outputs += [state[level].features, torch.where(first, FIRST_DEPTH_M, state[level].depth_m)]
         return tuple(outputs)
-
-
-def check_variant(size: tuple[int, int], exit_level: int, levels: int) -> None:
-    width, height = size
-    if min(size) < MIN_SIDE_PX or max(size) > MAX_SIDE_PX or width * height > MAX_PIXELS:
-        raise InputError(
-            f"The size {width}x{height} is out of range. Choose sides of {MIN_SIDE_PX} to {MAX_SIDE_PX} "
-            "pixels, and no more pixels than 3840x2160."
-        )
-    if not 1 <= exit_level <= levels:
-        raise InputError(
-            f"These weights have no level {exit_level}. Choose an exit level from 1 to {levels}."
-        )

@@ -9,6 +9,7 @@ from cosem_bench.formats.bundle import Bundle, refuse_to_overwrite, staged
 from cosem_bench.formats.manifest import CLIP, MANIFEST, WEIGHTS, PlanRecord
 from cosem_bench.formats.result import EngineInfo, Result
 from cosem_bench.formats.scores import Accuracy
+from cosem_bench.model.config import check_size
 from cosem_bench.progress import Progress, silent
 from cosem_bench.runtime.cuda import find_gpu
 from cosem_bench.runtime.environment import describe_environment
@@ -61,6 +62,8 @@ def export(
     progress: Progress = silent,
 ) -> Exported:
     """Write a bundle, gate each graph, and build plans where TensorRT is present."""
+    if size:  # before the seconds that PyTorch takes to load
+        check_size(size)
     refuse_to_overwrite(out, [MANIFEST, WEIGHTS, CLIP])
     progress("Reading the weights and the flights", 0, 0)
     bundle = export_variant(out, read_recipe(options or Options()), size, exit_level, progress)

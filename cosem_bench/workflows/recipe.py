@@ -12,6 +12,7 @@ from cosem_bench.data.synthetic import demo_datasets
 from cosem_bench.errors import InputError, require
 from cosem_bench.formats.manifest import DEFAULT_MIN_BASELINE_M, ModelInfo
 from cosem_bench.formats.record import Precision
+from cosem_bench.model.config import check_size, check_variant
 from cosem_bench.runtime.pipeline import check_min_baseline
 from cosem_bench.workflows.fit import check_orientation, name_classes
 
@@ -55,8 +56,6 @@ class Recipe:
     notes: tuple[str, ...]
 
     def variant(self, size: tuple[int, int] | None, exit_level: int) -> ModelInfo:
-        from cosem_bench.model.step import check_variant
-
         size = size or self.check.scoring_size
         check_variant(size, exit_level, self.model.architecture.levels)
         check_orientation(size, self.check.scoring_size)
@@ -67,7 +66,6 @@ def read_recipe(options: Options) -> Recipe:
     _check(options)
     for module, extra in (("torch", "export"), ("onnxscript", "export"), ("onnxruntime", "cpu")):
         require(module, extra)
-    from cosem_bench.model.step import check_variant
     from cosem_bench.model.weights import load_model, weights_sha256
 
     model = load_model(options.weights or DEMO_WEIGHTS, options.previous_depth_floor_m)
@@ -88,8 +86,6 @@ def read_recipe(options: Options) -> Recipe:
         notes.append("These are the demo's weights. They show the tool and are not for flying.")
     given = options.classes or (None if options.weights else demo_datasets()[1].class_names)
     full_size = options.full_size or check.scoring_size
-    if options.full_size:  # a camera's own size may be over the limit, and without truth is never run
-        check_variant(full_size, 1, architecture.levels)
     return Recipe(
         model=model,
         full=ModelInfo(
@@ -124,4 +120,6 @@ def _check(options: Options) -> None:
         )
     if not 2 <= options.check_frames <= MAX_CHECK_FRAMES:
         raise InputError(f"--check-frames is {options.check_frames}. Choose 2 to {MAX_CHECK_FRAMES}.")
+    if options.full_size:  # a camera's own size may be over the limit, and without truth is never run
+        check_size(options.full_size)
     check_min_baseline(options.min_baseline_m)
