@@ -42,7 +42,8 @@ def exported(options, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def fp32(options, tmp_path_factory):
-    return export(tmp_path_factory.mktemp("fp32"), replace(options, precisions=["fp32"]), size=SIZE)
+    one_flight = replace(options, precisions=["fp32"], check_frames=7)
+    return export(tmp_path_factory.mktemp("fp32"), one_flight, size=SIZE)
 
 
 @pytest.fixture(scope="module")
